@@ -1,0 +1,3 @@
+from cbirbench.cli import main
+
+main()

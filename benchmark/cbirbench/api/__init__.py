@@ -1,0 +1,1 @@
+"""The plugin interfaces, and the values that they pass."""

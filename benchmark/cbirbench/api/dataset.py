@@ -1,0 +1,82 @@
+"""The Dataset interface."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import ClassVar, Literal
+
+import numpy as np
+
+from cbirbench.api.component import Component
+
+Part = Literal["train", "validation", "test", "database"]
+
+
+@dataclass(frozen=True)
+class Embedded:
+    """A picture inside a file that is not an image file. `read` must be a module-level function."""
+
+    path: Path
+    read: Callable[[Path], np.ndarray]
+
+
+Picture = Path | Embedded | np.ndarray
+"""An image file, or an array of shape (height, width) or (height, width, 3)."""
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Item:
+    """One image. Its `id` is unique and stable: for a file, the relative path without the suffix."""
+
+    id: str
+    image: Picture
+    labels: tuple[str, ...]
+    mask: Picture | None = None
+    group: str | None = None
+    part: Part | None = None
+    fold: str | None = None
+
+
+@dataclass(frozen=True)
+class Listing:
+    """A dataset's images in any order, with what the user should hear about how they were read."""
+
+    items: Sequence[Item]
+    notices: Sequence[str] = ()
+
+
+class Dataset(Component, ABC):
+    """Lists labelled images. The core decodes, caches and splits them."""
+
+    kind = "dataset"
+    citation: ClassVar[str] = ""
+    licence: ClassVar[str] = ""
+    default: ClassVar[bool] = False
+    """Whether it is the dataset used when none is named."""
+    image_size: ClassVar[int | None] = None
+    """The side of the square that images are resized to. By default it follows the images' own size."""
+    augment: ClassVar[str] = "none"
+    epochs: ClassVar[int] = 30
+    official_size: ClassVar[int | None] = None
+    """The number of images in the whole dataset. A copy with another number is marked on its boards."""
+    reference: ClassVar[tuple[str, ...]] = ()
+    """Fingerprints, by pixels or by files, of the true dataset. Any other copy is marked on its boards."""
+    split_by_group: ClassVar[bool] = True
+    """False if the dataset's published protocol splits image by image although groups are known."""
+
+    @property
+    def title(self) -> str:
+        """The name on boards."""
+        return self.name
+
+    @abstractmethod
+    def listing(self, data_dir: Path | None) -> Listing:
+        """List the copy in `data_dir`, or else fetch one."""
+
+    def splits(self, items: Sequence[Item]) -> Mapping[str, Sequence[Iterable[bool]]]:
+        """Splits that ship with the dataset, by name: for each repeat, which items (sorted by id) are queries.
+
+        One named `random` takes the place of the core's own.
+        """
+        return {}

@@ -1,0 +1,97 @@
+"""The Encoder interface, and the context that the harness lends it."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, ClassVar, Literal
+
+import numpy as np
+
+from cbirbench.api.codes import Codes
+from cbirbench.api.component import Component
+from cbirbench.api.images import Images, Rows, TrainingImages, View
+from cbirbench.api.task import Protocol, Task
+
+if TYPE_CHECKING:
+    from torch import Tensor, nn
+
+    from cbirbench.api.loss import Loss, Trunk
+
+Role = Literal["query", "database"]
+
+
+class Context(ABC):
+    """One run's task, budget and seed, with the training loop. Python, NumPy and torch are already seeded."""
+
+    task: Task
+    protocol: Protocol
+    seed: int
+
+    @abstractmethod
+    def trunk(self, view: View) -> Trunk:
+        """The pretrained backbone, as the protocol has it."""
+
+    @abstractmethod
+    def train(
+        self,
+        network: nn.Module,
+        loss: Loss,
+        inputs: Rows | np.ndarray,
+        labels: np.ndarray,
+        *,
+        masks: Rows | np.ndarray | None = None,
+        learning_rate: float = 1e-3,
+        weight_decay: float = 0.0,
+        epochs: int | None = None,
+        batch_size: int | None = None,
+    ) -> None:
+        """Train one stage. The network returns `Outputs`, or a tensor that stands for all three of them.
+
+        `uint8` inputs are images: the network gets them augmented, as (B, channels, height, width) from 0 to 1.
+        `epochs` and `batch_size` are for helper stages; the stage that makes the codes keeps the protocol's.
+        """
+
+    @abstractmethod
+    def predict(
+        self, network: nn.Module, inputs: Rows | np.ndarray, pick: Callable[[Any], Tensor] | None = None
+    ) -> np.ndarray:
+        """Run a network in evaluation mode and float32, keeping `pick(output)` of each batch."""
+
+
+@dataclass(frozen=True)
+class Inspection:
+    """What an encoder can show of its work, beyond codes."""
+
+    class_scores: np.ndarray | None = None  # (n, classes): the highest is the predicted class
+    masks: np.ndarray | None = None  # (n, size, size) booleans
+    enhanced: Rows | np.ndarray | None = None  # (n, size, size, channels) uint8
+
+
+class Encoder(Component, ABC):
+    """Learns from the training images, then turns any images into codes."""
+
+    kind = "encoder"
+    uses_bits: ClassVar[bool] = True
+    """False if the codes have no length to choose: the method then runs once, whatever `--bits` says."""
+    stages: ClassVar[int] = 0
+    """How many times `fit` calls `context.train`, for the progress bar."""
+
+    @abstractmethod
+    def fit(self, train: TrainingImages, context: Context) -> None: ...
+
+    @abstractmethod
+    def encode(self, images: Images, role: Role) -> Codes:
+        """One code an image, which must not depend on the other images."""
+
+    @abstractmethod
+    def state(self) -> Mapping[str, np.ndarray]:
+        """All that `fit` learned."""
+
+    @abstractmethod
+    def load(self, state: Mapping[str, np.ndarray], context: Context) -> None:
+        """Take up a saved state in place of `fit`."""
+
+    def inspect(self, images: Images) -> Inspection:
+        return Inspection()

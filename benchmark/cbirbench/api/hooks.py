@@ -1,0 +1,25 @@
+"""The two hooks that a plugin module can implement."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+import pluggy
+
+from cbirbench.api.component import Component
+from cbirbench.api.dataset import Dataset
+from cbirbench.api.method import Method
+
+hookimpl = pluggy.HookimplMarker("cbirbench")
+_hookspec = pluggy.HookspecMarker("cbirbench")
+
+
+@_hookspec
+def register() -> Iterable[Method | type[Component]]:
+    """The methods and classes that this module adds. A method brings its encoder and loss along."""
+    raise NotImplementedError
+
+
+@_hookspec(firstresult=True)
+def open_dataset(path: Path) -> Dataset | None:
+    """The dataset that `--dataset PATH` stands for, or None if this module does not read such a path."""
+    raise NotImplementedError

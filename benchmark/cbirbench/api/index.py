@@ -1,0 +1,23 @@
+"""The Index interface."""
+
+from abc import ABC, abstractmethod
+from typing import Any, ClassVar
+
+import numpy as np
+
+from cbirbench.api.component import Component
+
+
+class Index(Component, ABC):
+    """Finds the database rows nearest to each query. `cbirbench.ExactIndex` does most of the work."""
+
+    kind = "index"
+    takes: ClassVar[tuple[str, ...]] = ("real",)
+    """The kinds of codes that it takes: binary, real or quantised."""
+
+    @abstractmethod
+    def build(self, database: Any) -> None: ...
+
+    @abstractmethod
+    def search(self, queries: Any, k: int) -> tuple[np.ndarray, np.ndarray]:
+        """Distances and row numbers of the min(k, database size) nearest rows, nearest first."""

@@ -1,0 +1,8 @@
+"""Sizes past which input is refused at once."""
+
+MAX_BITS = 4096
+MAX_IMAGES = 2_000_000
+MAX_PIXELS = 80_000_000
+MIN_IMAGE_SIZE = 16
+MAX_IMAGE_SIZE = 2048
+MAX_REPEATS = 1000

@@ -1,0 +1,36 @@
+"""What a method is asked to do, and the budget that it gets."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Task:
+    """The shape of one run's problem. `bits` is 0 for a method that has no code length."""
+
+    bits: int
+    classes: int
+    train_size: int
+    feature_dim: int
+    multi_label: bool = False
+    has_masks: bool = False
+
+
+@dataclass(frozen=True)
+class Protocol:
+    """The budget that every method on a board shares. `weights` is the hash of the backbone's weights."""
+
+    name: str
+    backbone: str
+    weights: str
+    image_size: int
+    augment: str
+    epochs: int
+    batch_size: int
+
+    @property
+    def frozen(self) -> bool:
+        return self.name == "frozen"
+
+
+PROTOCOLS = ("finetune", "frozen")
+AUGMENTATIONS = ("none", "flip", "flip-turn")

@@ -1,0 +1,31 @@
+"""The `bench` command. Each subcommand parses, calls the library and prints; heavy imports wait until then."""
+
+import sys
+
+import typer
+
+from cbirbench.api.errors import InputError
+from cbirbench.cli import listing, run, score
+
+app = typer.Typer(
+    help="Benchmark image retrieval methods on shared splits.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+)
+app.command("run")(run.command)
+app.command("list")(listing.command)
+app.command("score")(score.command)
+
+
+def main(arguments: list[str] | None = None) -> None:
+    """Exit status: 0 done, 1 a run or check failed, 2 bad usage or input, 130 interrupted."""
+    if reconfigure := getattr(sys.stdout, "reconfigure", None):
+        reconfigure(errors="backslashreplace")
+    try:
+        app(arguments, prog_name="bench")
+    except (InputError, OSError) as error:
+        print(f"Error: {error}", file=sys.stderr)
+        sys.exit(2 if isinstance(error, InputError) else 1)

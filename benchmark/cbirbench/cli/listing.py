@@ -1,0 +1,34 @@
+"""`bench list`."""
+
+import json
+import textwrap
+from typing import Any
+
+from cbirbench.cli import options
+
+
+def command(plugin: options.Plugins = None, format: options.FormatOption = options.Format.table) -> None:
+    """Show the methods with their parameters, the parts and the datasets, and where each came from."""
+    from cbirbench.registry.inventory import inventory
+    from cbirbench.registry.plugins import Registry
+
+    found = inventory(Registry(plugin or ()))
+    if format is options.Format.json:
+        print(json.dumps(found, indent=2))
+        return
+    for section, entries in found.items():
+        if section != "broken":
+            print(section.replace("_", " ").capitalize())
+            for entry in entries:
+                print(f"  {entry['name']:<16} {entry['summary']} [{entry['origin']}]")
+                if section == "methods":
+                    values = " ".join(_setting(name, facts) for name, facts in entry["parameters"].items())
+                    print(textwrap.indent(textwrap.fill(values, 90, break_on_hyphens=False), " " * 19))
+            print()
+    print("--format json also explains each parameter.")
+
+
+def _setting(name: str, facts: dict[str, Any]) -> str:
+    from cbirbench.registry.parameters import shown
+
+    return f"{name}={'(by-task)' if facts['default'] is None else shown(facts['default'])}"

@@ -1,0 +1,82 @@
+"""`bench run`."""
+
+import json
+import sys
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+from typer import Exit, Option
+
+from cbirbench.cli import options
+
+
+class Format(StrEnum):
+    table = "table"
+    json = "json"
+    csv = "csv"
+
+
+def command(
+    methods: Annotated[
+        list[str] | None,
+        Option(metavar="NAME,...", help="Methods from `bench list`, or all. A variant is NAME:PARAM=VALUE."),
+    ] = None,
+    bits: Annotated[list[str] | None, Option(metavar="N,...", help="Code lengths. Default: 64.")] = None,
+    dataset: Annotated[
+        str | None, Option(metavar="NAME|FOLDER|FILE.csv", help="Default: the small built-in one.")
+    ] = None,
+    data_dir: options.DataDir = None,
+    split: options.SplitName = None,
+    group_from: options.GroupFrom = None,
+    repeats: Annotated[int | None, Option(metavar="N", help="Default: 1, or every given fold.")] = None,
+    score_on: Annotated[
+        str | None, Option(metavar="test|validation", help="Use validation while choosing parameters.")
+    ] = None,
+    protocol: Annotated[
+        str | None, Option(metavar="finetune|frozen", help="Train the backbone (the default), or run it once.")
+    ] = None,
+    backbone: options.Backbone = None,
+    weights: options.WeightsFile = None,
+    image_size: options.ImageSize = None,
+    augment: Annotated[str | None, Option(metavar="none|flip|flip-turn", help="Default: the dataset's.")] = None,
+    epochs: Annotated[int | None, Option(metavar="N", help="Default: the dataset's, usually 30.")] = None,
+    batch_size: Annotated[int | None, Option(metavar="N", help="Default: 64.")] = None,
+    set: Annotated[
+        list[str] | None, Option(metavar="METHOD.PARAM=VALUE", help="Change a parameter. May be repeated.")
+    ] = None,
+    plugin: options.Plugins = None,
+    cutoffs: options.Cutoffs = None,
+    rank_by: Annotated[str | None, Option(metavar="METRIC", help="Default: map.")] = None,
+    device: Annotated[str | None, Option(metavar="auto|cpu|cuda|mps", help="Default: a GPU if there is one.")] = None,
+    precision: Annotated[
+        str | None, Option(metavar="auto|float32|bf16", help="Default: bf16 where the hardware has it.")
+    ] = None,
+    jobs: Annotated[int | None, Option(metavar="N", help="Runs at once. Default: 1, or one a CUDA card.")] = None,
+    threads: Annotated[int | None, Option(metavar="N", help="Threads a run. Default: cores / jobs.")] = None,
+    out: Annotated[Path | None, Option(metavar="DIR", help="Where results are kept. Default: results.")] = None,
+    format: Annotated[Format, Option(help="How to print the result.")] = Format.table,
+) -> None:
+    """Train, score and rank methods. Only what is missing from the results folder is run."""
+    given = {name: value for name, value in locals().items() if name != "format"}
+
+    from cbirbench.reports.summaries import as_csv, summaries
+    from cbirbench.reports.tables import as_text
+    from cbirbench.runs.experiment import Experiment
+    from cbirbench.runs.running import run_experiment
+
+    experiment = Experiment.from_options(given)
+    try:
+        results = run_experiment(experiment)
+    except KeyboardInterrupt:
+        print("\nInterrupted. Finished runs are kept, and the same command goes on from here.", file=sys.stderr)
+        raise Exit(130) from None
+    if format is Format.json:
+        print(json.dumps(summaries(results.boards), indent=2))
+    elif format is Format.csv:
+        print(as_csv(summaries(results.boards)), end="")
+    else:
+        print("\n\n".join(map(as_text, results.boards)))
+    print(f"The leaderboard is in {experiment.out / 'leaderboard.md'}", *results.failures, sep="\n", file=sys.stderr)
+    if results.failures:
+        raise Exit(1)

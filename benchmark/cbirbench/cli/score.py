@@ -1,0 +1,38 @@
+"""`bench score`."""
+
+import json
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from cbirbench.cli import options
+
+
+def command(
+    file: Annotated[
+        Path, Argument(metavar="FILE.npz", help="With query_codes, query_labels, database_codes, database_labels.")
+    ],
+    index: Annotated[
+        str | None, Option(metavar="NAME", help="For real vectors: l1, l2 or cosine. Default: Hamming distance.")
+    ] = None,
+    cutoffs: options.Cutoffs = None,
+    keep_own_row: Annotated[
+        bool, Option("--keep-own-row", help="Keep each query's own row when the queries are the database.")
+    ] = False,
+    format: options.FormatOption = options.Format.table,
+) -> None:
+    """Score codes that you already have, with exact, tie-aware metrics."""
+    from cbirbench.api.options import DEFAULT_CUTOFFS, whole_numbers
+    from cbirbench.registry.indexes import score
+    from cbirbench.scoring.npz import read_arrays
+
+    ranks = whole_numbers("cutoffs", DEFAULT_CUTOFFS if cutoffs is None else cutoffs)
+    metrics = score(*read_arrays(file), index=index, cutoffs=ranks, leave_own_out=False if keep_own_row else None)
+    if format is options.Format.json:
+        print(json.dumps(metrics, indent=2))
+        return
+    for name, value in metrics.items():
+        print(f"{name:<20} {value:.4f}" if isinstance(value, float) else f"{name:<20} {value}")
+    if ranks[-1] > metrics["database_size"]:
+        print(f"The database has only {metrics['database_size']} rows; in a longer top r, the empty places are misses.")

@@ -1,0 +1,121 @@
+"""A dataset made ready: sorted, numbered, decoded and fingerprinted."""
+
+from collections import Counter
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from cbirbench.api.dataset import Dataset, Item
+from cbirbench.api.errors import InputError
+from cbirbench.api.limits import MAX_IMAGES
+from cbirbench.data.console import tell
+from cbirbench.data.digests import digest
+from cbirbench.data.groups import grouped_by_pattern
+from cbirbench.data.pixels import ImageCache
+
+
+@dataclass(frozen=True, eq=False)
+class Catalogue:
+    """Every array has one row an item, and the items are sorted by id."""
+
+    title: str
+    items: Sequence[Item]
+    classes: tuple[str, ...]
+    labels: np.ndarray  # int32 class numbers, or a boolean matrix if any image has several labels
+    groups: np.ndarray | None  # an image of no known group is a group of its own
+    copies: np.ndarray  # images with equal pixels have equal numbers
+    split_by_group: bool
+    shipped_splits: dict[str, list[np.ndarray]]
+    image_size: int
+    images: ImageCache
+    fingerprint: str
+    pixel_digest: str
+    notes: tuple[str, ...]
+
+    def __len__(self) -> int:
+        return len(self.items)
+
+    @property
+    def multi_label(self) -> bool:
+        return self.labels.ndim == 2
+
+    def classes_in(self, rows: np.ndarray) -> np.ndarray:
+        return np.flatnonzero(self.labels[rows].any(axis=0)) if self.multi_label else np.unique(self.labels[rows])
+
+
+def list_items(dataset: Dataset, data_dir: Path | None, group_from: str | None = None) -> list[Item]:
+    if data_dir is not None and not data_dir.is_dir():
+        raise InputError(f"--data-dir {data_dir} is not a folder. If it is an archive, unpack it first.")
+    listing = dataset.listing(data_dir and data_dir.absolute())
+    for notice in listing.notices:
+        tell(notice)
+    items = sorted(listing.items, key=lambda item: item.id)
+    if not 2 <= len(items) <= MAX_IMAGES:
+        raise InputError(f"{dataset.title} has {len(items):,} images; a dataset needs from 2 to {MAX_IMAGES:,}.")
+    for before, item in zip([None, *items], items, strict=False):
+        if before and before.id == item.id:
+            raise InputError(f"{dataset.title} lists the id '{item.id}' twice. Ids must be unique.")
+        if not item.labels or isinstance(item.labels, str) or not all(isinstance(x, str) for x in item.labels):
+            raise InputError(f"{dataset.title}: the labels of '{item.id}' must be a tuple of strings.")
+    return items if group_from is None else grouped_by_pattern(items, group_from)
+
+
+def prepare(dataset: Dataset, items: Sequence[Item], image_size: int | None, regrouped: bool) -> Catalogue:
+    """Decode what is not yet cached. `regrouped` says that the user gave the groups."""
+    images = ImageCache(items)
+    size = image_size or dataset.image_size or images.natural_size()
+    facts = images.facts(size)
+    notes = [f"{count:,} images were {conversion}." for conversion, count in sorted(facts.conversions.items())]
+    if not any(item.group for item in items) and len(set(facts.patients) - {""}) > 1:
+        items = [replace(item, group=who or None) for item, who in zip(items, facts.patients, strict=True)]
+        notes.append("Groups are the patient ids in the DICOM files.")
+
+    described = [(item.id, sorted(set(item.labels)), item.group, item.part, item.fold) for item in items]
+    fingerprint = digest([described, facts.pixels, facts.masks])
+    if dataset.official_size not in (None, len(items)):
+        notes.append(f"Not the official dataset: this copy has {len(items):,} of {dataset.official_size:,} images.")
+    elif dataset.reference and not regrouped:
+        # JPEG decoders differ, so a dataset is also known by its files.
+        if not {fingerprint, digest([described, facts.files, facts.masks])} & set(dataset.reference):
+            notes.append("Not the official dataset: this copy's images differ from the reference copy's.")
+
+    classes = tuple(sorted({label for item in items for label in item.labels}))
+    known_groups = any(item.group for item in items)
+    shipped = {} if regrouped else dataset.splits(items)
+    return Catalogue(
+        title=dataset.title,
+        items=items,
+        classes=classes,
+        labels=_numbered_labels(items, classes),
+        groups=_numbered([item.group or row for row, item in enumerate(items)]) if known_groups else None,
+        copies=_numbered(facts.pixels),
+        split_by_group=known_groups and (dataset.split_by_group or regrouped),
+        shipped_splits={name: [np.fromiter(q, bool) for q in repeats] for name, repeats in shipped.items()},
+        image_size=size,
+        images=images,
+        fingerprint=fingerprint,
+        pixel_digest=digest(facts.pixels),
+        notes=tuple(notes),
+    )
+
+
+def class_counts(items: Sequence[Item]) -> dict[str, int]:
+    return dict(sorted(Counter(label for item in items for label in set(item.labels)).items()))
+
+
+def _numbered(names: Sequence[Hashable]) -> np.ndarray:
+    """For each name, the row at which it first stands."""
+    first: dict[Hashable, int] = {}
+    return np.array([first.setdefault(name, row) for row, name in enumerate(names)])
+
+
+def _numbered_labels(items: Sequence[Item], classes: Sequence[str]) -> np.ndarray:
+    number = {name: index for index, name in enumerate(classes)}
+    if all(len(set(item.labels)) == 1 for item in items):
+        return np.array([number[item.labels[0]] for item in items], np.int32)
+    matrix = np.zeros((len(items), len(classes)), bool)
+    for row, item in zip(matrix, items, strict=True):
+        row[[number[label] for label in item.labels]] = True
+    return matrix

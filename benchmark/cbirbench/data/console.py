@@ -1,0 +1,32 @@
+"""Progress and notices, on standard error."""
+
+from collections.abc import Iterable, Iterator
+from typing import TypeVar
+
+from rich.console import Console
+
+T = TypeVar("T")
+
+console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
+_bars_shown = True
+
+
+def tell(message: str) -> None:
+    console.print(message)
+
+
+def hide_bars() -> None:
+    """For a worker, whose parent owns the terminal."""
+    global _bars_shown
+    _bars_shown = False
+
+
+def tracked(steps: Iterable[T], what: str, total: int) -> Iterator[T]:
+    """A progress bar on a terminal, and one line elsewhere."""
+    if _bars_shown and console.is_interactive:
+        from rich.progress import track
+
+        yield from track(steps, what, total, console=console, transient=True)
+    else:
+        tell(what)
+        yield from steps

@@ -1,0 +1,42 @@
+"""Reading patients or slides from paths."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+
+from cbirbench.api.dataset import Item
+from cbirbench.api.errors import InputError
+from cbirbench.data.console import tell
+from cbirbench.data.pixels import file_of
+
+
+def shown_path(item: Item) -> str:
+    """The id, with its file's suffix put back."""
+    file = file_of(item.image)
+    return item.id if file is None or item.id.endswith(file.suffix) else item.id + file.suffix
+
+
+def grouped_by_pattern(items: Sequence[Item], pattern: str) -> list[Item]:
+    """Each item with the group that the pattern's brackets, or else its whole match, find in its path."""
+    try:
+        expression = re.compile(pattern)
+    except re.error as error:
+        raise InputError(f"--group-from '{pattern}' is not a regular expression: {error}.") from None
+    groups = []
+    for item in items:
+        match = expression.search(shown_path(item))
+        groups.append("/".join(filter(None, match.groups() or [match[0]])) if match else "")
+    if not all(groups):
+        raise InputError(
+            f"--group-from '{pattern}' finds no group in {groups.count('')} of {len(items)} paths, such as "
+            f"'{shown_path(items[groups.index('')])}'. Put brackets round the part that names the patient "
+            r"or slide, as in 'patient(\d+)'."
+        )
+    sizes = Counter(groups).values()
+    examples = {groups[row]: shown_path(items[row]) for row in (0, len(items) // 2, len(items) - 1)}
+    tell(
+        f"--group-from read {len(sizes):,} groups of {min(sizes):,} to {max(sizes):,} images:"
+        + "".join(f"\n  '{group}' from {path}" for group, path in examples.items())
+    )
+    return [replace(item, group=group) for item, group in zip(items, groups, strict=True)]

@@ -1,0 +1,90 @@
+"""The encoder that deep methods share: backbone, attention, one hidden layer, and a hash layer."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from cbirbench.api.codes import Codes
+from cbirbench.api.component import param, part
+from cbirbench.api.encoder import Context, Encoder, Role
+from cbirbench.api.images import Images, TrainingImages
+from cbirbench.api.loss import Loss, Outputs, Trunk
+from cbirbench.api.task import Task
+from cbirbench.nn.parts import Attention, HashLayer
+from cbirbench.nn.state import load_module_state, module_state
+from cbirbench.scoring.packing import sign_codes
+
+
+class Network(nn.Module):
+    def __init__(self, trunk: Trunk, features: nn.Module, projection: nn.Module, hash_layer: HashLayer) -> None:
+        super().__init__()
+        self.trunk, self.features, self.projection, self.hash_layer = trunk, features, projection, hash_layer
+
+    def forward(self, inputs: Tensor) -> Outputs:
+        pooled = self.trunk(inputs)
+        with torch.autocast(pooled.device.type, enabled=False):  # the head is small, and signs need precision
+            features = self.features(pooled)
+            z = self.projection(features)
+            return Outputs(features, z, self.hash_layer(z))
+
+
+class DeepEncoder(Encoder):
+    """Trains a head on the protocol's backbone with any loss. The code is the sign of its output."""
+
+    name = "deep"
+    stages = 1
+
+    loss: type[Loss] = part("loss")
+    attention: type[Attention] = part("attention", "none")
+    hash_layer: type[HashLayer] = part("hash_layer", "none")
+    hidden = param(512, "the width of the hidden layer", low=1, high=65536)
+    batch_norm = param(False, "batch norm on z")
+    dropout = param(0.0, "dropout after the hidden layer", low=0, high=0.99)
+    learning_rate = param(1e-3, "Adam's first rate, before cosine decay", low=0, tune=(1e-4, 1e-2))
+    weight_decay = param(0.0, "Adam's weight decay", low=0)
+
+    def output_size(self, task: Task) -> int:
+        return task.bits
+
+    def build(self, context: Context) -> None:
+        self.context = context
+        channels, size = context.task.feature_dim, self.output_size(context.task)
+        self.network = Network(
+            context.trunk(self.attention.view),
+            nn.Sequential(
+                self.attention(channels), nn.Linear(channels, self.hidden), nn.ReLU(), nn.Dropout(self.dropout)
+            ),
+            nn.Sequential(nn.Linear(self.hidden, size), *[nn.BatchNorm1d(size)] * self.batch_norm),
+            self.hash_layer(),
+        )
+
+    def fit(self, train: TrainingImages, context: Context) -> None:
+        self.build(context)
+        bits = context.task.bits or self.output_size(context.task)
+        self.trained_loss = self.loss(replace(context.task, bits=bits, feature_dim=self.hidden))
+        context.train(
+            self.network,
+            self.trained_loss,
+            self.network.trunk.inputs(train),
+            train.labels,
+            learning_rate=self.learning_rate,
+            weight_decay=self.weight_decay,
+        )
+
+    def outputs(self, images: Images, which: str = "z") -> np.ndarray:
+        """One field of the network's `Outputs`, for every image."""
+        inputs = self.network.trunk.inputs(images)
+        return self.context.predict(self.network, inputs, lambda outputs: getattr(outputs, which))
+
+    def encode(self, images: Images, role: Role) -> Codes:
+        return sign_codes(self.outputs(images))
+
+    def state(self) -> dict[str, np.ndarray]:
+        return module_state(self.network)
+
+    def load(self, state: Mapping[str, np.ndarray], context: Context) -> None:
+        self.build(context)
+        load_module_state(self.network, state)

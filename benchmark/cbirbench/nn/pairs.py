@@ -1,0 +1,33 @@
+"""Maths on every pair of a batch."""
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+
+def squared_distances(x: Tensor) -> Tensor:
+    """(B, B) squared Euclidean distances between rows."""
+    inner = x @ x.T
+    norms = inner.diagonal()
+    return (norms[:, None] + norms - 2 * inner).clamp(min=0)
+
+
+def cosines(x: Tensor, y: Tensor | None = None) -> Tensor:
+    """Cosines between the rows of `x` and those of `y`, or of `x` itself."""
+    x = functional.normalize(x, dim=1, eps=1e-8)
+    return x @ (x if y is None else functional.normalize(y, dim=1, eps=1e-8)).T
+
+
+def off_diagonal(matrix: Tensor) -> Tensor:
+    """A mask of a square matrix's pairs of two different images."""
+    return ~torch.eye(len(matrix), dtype=torch.bool, device=matrix.device)
+
+
+def masked_mean(values: Tensor, mask: Tensor) -> Tensor:
+    """The mean where the mask is true. Over nothing, it is a 0 that still has a gradient."""
+    return (values * mask).sum() / mask.expand_as(values).sum().clamp(min=1)
+
+
+def pair_likelihood(logits: Tensor, similarity: Tensor) -> Tensor:
+    """log(1 + e^x) - s x for each pair: the negative log-likelihood of its similarity. It cannot overflow."""
+    return functional.softplus(logits) - similarity * logits

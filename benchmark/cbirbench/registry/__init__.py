@@ -1,0 +1,1 @@
+"""Finding plugins, and resolving a method's parts and parameters."""

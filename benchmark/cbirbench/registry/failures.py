@@ -1,0 +1,19 @@
+"""Telling a plugin's author what went wrong, in the plugin's own lines."""
+
+import traceback
+from pathlib import Path
+
+from cbirbench.api.errors import InputError, RunError
+
+_CORE = str(Path(__file__).parents[1] / "_")[:-1]
+
+
+def explain(error: BaseException) -> str:
+    """The error, after the lines outside cbirbench's core and the libraries that led to it."""
+    if isinstance(error, InputError | RunError):
+        return str(error)
+    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if "<frozen" not in frame.filename]
+    outside = [frame for frame in frames if not frame.filename.startswith(_CORE)]
+    own = [f for f in outside if {"torch", "numpy", "pluggy", "importlib"}.isdisjoint(Path(f.filename).parts)]
+    summary = "".join(traceback.format_exception_only(error)).strip()
+    return "\n".join([summary, "".join(traceback.format_list(own or frames[-3:]))]).rstrip()

@@ -1,0 +1,66 @@
+"""What is installed, as `bench list` shows it."""
+
+import inspect
+from typing import Any
+
+from cbirbench.api.component import Param
+from cbirbench.api.errors import InputError
+from cbirbench.data.console import tell
+from cbirbench.registry.parameters import type_of
+from cbirbench.registry.plugins import Entry, Registry
+from cbirbench.registry.recipes import resolve
+
+SECTIONS = {
+    "encoders": "encoder",
+    "losses": "loss",
+    "attention": "attention",
+    "hash_layers": "hash_layer",
+    "indexes": "index",
+    "datasets": "dataset",
+}
+
+
+def inventory(registry: Registry) -> dict[str, list[dict[str, Any]]]:
+    found: dict[str, list[dict[str, Any]]] = {"methods": []}
+    broken = dict(registry.broken)
+    for entry in registry.entries("method"):
+        try:
+            found["methods"].append(_method(registry, entry))
+        except InputError as error:
+            broken[f"{entry.value.name} ({entry.origin})"] = str(error)
+            tell(f"The method {entry.value.name} ({entry.origin}) cannot be used: {error}")
+    for section, kind in SECTIONS.items():
+        found[section] = [_component(entry) for entry in registry.entries(kind)]
+    return found | {"broken": [{"plugin": plugin, "error": error} for plugin, error in broken.items()]}
+
+
+def _method(registry: Registry, entry: Entry) -> dict[str, Any]:
+    method = entry.value
+    recipe = resolve(registry, method.name)
+    return {
+        "name": method.name,
+        "summary": method.summary,
+        "origin": entry.origin,
+        "citation": method.citation,
+        "departures": list(method.departures),
+        "encoder": method.encoder.name,
+        "parameters": {
+            name: _parameter(param, recipe.settings.get(name, param.default)) for name, param in recipe.declared.items()
+        },
+    }
+
+
+def _component(entry: Entry) -> dict[str, Any]:
+    cls = entry.value
+    described = {"name": cls.name, "summary": inspect.cleandoc(cls.__doc__ or "").partition("\n")[0]}
+    if cls.kind == "dataset":
+        described |= {key: getattr(cls, key) for key in ("citation", "licence", "image_size", "augment", "epochs")}
+    else:
+        described["parameters"] = {name: _parameter(param, param.default) for name, param in cls.declared().items()}
+    return described | {"origin": entry.origin}
+
+
+def _parameter(param: Param, default: Any) -> dict[str, Any]:
+    """A default of None depends on the task."""
+    default = None if callable(default) else default
+    return {"default": default, "type": type_of(param).__name__, "help": param.help, "tune": param.tune}

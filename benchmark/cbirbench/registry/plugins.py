@@ -1,0 +1,157 @@
+"""Finding plugins: installed ones by entry point, and others by path or as objects."""
+
+import pkgutil
+import sys
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from importlib import import_module
+from importlib.metadata import EntryPoint, entry_points
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import cloudpickle
+import pluggy
+
+from cbirbench.api import hooks
+from cbirbench.api.component import Component
+from cbirbench.api.dataset import Dataset
+from cbirbench.api.errors import InputError, unknown
+from cbirbench.api.method import Method
+from cbirbench.data.console import tell
+from cbirbench.data.digests import digest
+from cbirbench.registry.failures import explain
+from cbirbench.registry.sources import text_digest
+
+# Three groups, so that searching codes or auditing a folder does not wait for torch to be imported.
+GROUPS = ("cbirbench.methods", "cbirbench.indexes", "cbirbench.datasets")
+
+Plugin = str | Path | Method | type[Component]
+
+
+@dataclass(frozen=True)
+class Entry:
+    value: Any
+    origin: str
+    module: ModuleType | None
+
+
+class Registry:
+    """A plugin that fails to load is reported, and stops no other."""
+
+    def __init__(self, plugins: Iterable[Plugin] = (), groups: Sequence[str] = GROUPS) -> None:
+        self.broken: dict[str, str] = {}
+        self._entries: dict[str, dict[str, list[Entry]]] = defaultdict(dict)
+        self._manager = pluggy.PluginManager("cbirbench")
+        self._manager.add_hookspecs(hooks)
+        installed = entry_points()
+        for point in (point for group in groups for point in installed.select(group=group)):
+            origin = f"{point.dist.name} {point.dist.version}" if point.dist else point.value
+            self._guarded(f"{point.value} ({origin})", partial(self._add_entry_point, point, origin))
+        for plugin in dict.fromkeys(Path(p).resolve() for p in plugins if isinstance(p, str | Path)):
+            if not plugin.is_file():
+                raise InputError(f"--plugin {plugin} is not a file. Give the path of a .py file.")
+            self._guarded(str(plugin), partial(self._add_file, plugin))
+        for value in plugins:
+            if not isinstance(value, str | Path):
+                self.add(value, "passed from Python", None)
+
+    def entries(self, kind: str) -> list[Entry]:
+        return [entry for _, entries in sorted(self._entries[kind].items()) for entry in entries]
+
+    def names(self, kind: str) -> list[str]:
+        return sorted(self._entries[kind])
+
+    def entry(self, kind: str, name: str) -> Entry:
+        found = self._entries[kind].get(name)
+        if not found:
+            error = unknown(kind.replace("_", " "), name, self._entries[kind])
+            if self.broken:
+                raise InputError(f"{error} It may be in a plugin that failed to load: {', '.join(self.broken)}.")
+            raise error
+        if len(found) > 1:
+            origins = " and ".join(entry.origin for entry in found)
+            raise InputError(f"The {kind} '{name}' is defined more than once, by {origins}. Rename one.")
+        return found[0]
+
+    def get(self, kind: str, name: str) -> Any:
+        return self.entry(kind, name).value
+
+    def dataset(self, source: str | Path | None) -> Dataset:
+        """A dataset by name, or else whatever a plugin makes of the path."""
+        if source is None:
+            defaults = [entry.value for entry in self.entries("dataset") if vars(entry.value).get("default")]
+            if len(defaults) != 1:
+                raise InputError("There is no single default dataset. Name one with --dataset.")
+            return defaults[0]()
+        path = Path(source).expanduser()
+        if isinstance(source, str) and source in self._entries["dataset"]:
+            if path.exists():
+                tell(f"Using the dataset named {source}. For the folder of that name, write ./{source}")
+            return self.get("dataset", source)()
+        if not path.exists():
+            if isinstance(source, Path) or path.suffix or path.name != source:
+                raise InputError(f"There is no folder or file {path}.")
+            raise InputError(f"{unknown('dataset', source, self._entries['dataset'])} Or give a folder or a CSV file.")
+        if (dataset := self._manager.hook.open_dataset(path=path.resolve())) is None:
+            raise InputError(f"{path} is neither a folder of images nor a CSV manifest. Unpack it, or save it as CSV.")
+        return dataset
+
+    def add(self, value: Any, origin: str, module: ModuleType | None) -> None:
+        if not isinstance(value, Method) and not (isinstance(value, type) and issubclass(value, Component)):
+            raise InputError(f"{value!r} is neither a Method nor a plugin class such as a Loss or an Index.")
+        if not value.name or set(value.name) & set(",:") or value.name != value.name.strip():
+            raise InputError(f"The name '{value.name}' cannot be typed in a list: leave out commas and colons.")
+        entries = self._entries[value.kind].setdefault(value.name, [])
+        if all(entry.value is not value for entry in entries):
+            entries.append(Entry(value, origin, module))
+        if isinstance(value, Method):
+            for part in filter(None, (value.encoder, value.loss)):
+                self.add(part, origin, module)
+
+    def _guarded(self, what: str, load: Callable[[], None]) -> None:
+        try:
+            load()
+        except (Exception, SystemExit) as error:
+            self.broken[what] = explain(error)
+            tell(f"The plugin {what} failed to load, and is left out: {self.broken[what]}")
+
+    def _add_entry_point(self, point: EntryPoint, origin: str) -> None:
+        """A package with no hook of its own stands for its modules."""
+        module = point.load()
+        if not hasattr(module, "__path__") or hasattr(module, "register") or hasattr(module, "open_dataset"):
+            self._add_module(module, origin)
+            return
+        for found in pkgutil.iter_modules(module.__path__):
+            if not found.name.startswith("_"):
+                name = f"{module.__name__}.{found.name}"
+                self._guarded(f"{name} ({origin})", partial(self._add_imported, name, origin))
+
+    def _add_imported(self, name: str, origin: str) -> None:
+        self._add_module(import_module(name), origin)
+
+    def _add_file(self, file: Path) -> None:
+        # Compiled here, because cached bytecode misses an edit of equal length within the same second.
+        module = ModuleType(f"cbirbench_plugin_{digest(str(file))}")
+        module.__file__ = str(file)
+        sys.modules[module.__name__] = module
+        if str(file.parent) not in sys.path:
+            sys.path.append(str(file.parent))
+        exec(compile(file.read_bytes(), file, "exec"), vars(module))
+        cloudpickle.register_pickle_by_value(module)  # workers get its code without reading the file
+        self._add_module(module, str(file))
+
+    def _add_module(self, module: ModuleType, origin: str) -> None:
+        if self._manager.is_registered(module):
+            return
+        text_digest(module)
+        self._manager.register(module)
+        if not self._manager.get_hookcallers(module):
+            raise InputError("it has no hook. Add `@cbirbench.hookimpl` to a `register()` that returns its methods.")
+        for implementation in self._manager.hook.register.get_hookimpls():
+            if implementation.plugin is module:
+                values: Any = implementation.function()
+                for value in list(values) if isinstance(values, Iterable) else [values]:
+                    self.add(value, origin, module)

@@ -1,0 +1,100 @@
+"""A method with its parts looked up and its parameters settled."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from cbirbench.api.component import Component, Param, Value
+from cbirbench.api.encoder import Encoder
+from cbirbench.api.errors import InputError, unknown
+from cbirbench.api.index import Index
+from cbirbench.api.method import Method
+from cbirbench.api.task import Task
+from cbirbench.registry.parameters import checked_value, shown
+from cbirbench.registry.plugins import Registry
+from cbirbench.registry.sources import source_digest
+
+
+@dataclass(frozen=True, eq=False)
+class Recipe:
+    """All parts share one set of parameter names. A part's slot is a parameter too, as is `index`."""
+
+    method: Method
+    parts: Mapping[str, type[Component]]  # by slot
+    declared: Mapping[str, Param]
+    settings: Mapping[str, Value]  # the method's own, then the user's
+    changes: Mapping[str, Value]  # the user's that differ from the defaults
+    source: str
+
+    @property
+    def variant(self) -> str:
+        return ":".join(f"{name}={shown(value)}" for name, value in sorted(self.changes.items()))
+
+    @property
+    def label(self) -> str:
+        return ":".join(filter(None, (self.method.name, self.variant)))
+
+    def parameters(self, task: Task) -> dict[str, Value]:
+        values = {name: self.settings.get(name, param.default) for name, param in self.declared.items()}
+        return {name: float(value(task)) if callable(value) else value for name, value in sorted(values.items())}
+
+    def configure(self, task: Task) -> tuple[type[Encoder], type[Index]]:
+        """The encoder's class and the index's, ready to be called."""
+        values = self.parameters(task)
+
+        def configured(part: type[Component]) -> Any:
+            return part.configured(
+                **{
+                    name: configured(self.parts[name]) if param.part else values[name]
+                    for name, param in part.declared().items()
+                }
+            )
+
+        return configured(self.method.encoder), configured(self.parts["index"])
+
+    def declines(self, task: Task) -> str | None:
+        return next(filter(None, (part.declines(task) for part in self._configured_parts(task))), None)
+
+    def remarks(self, task: Task) -> list[str]:
+        by_parts = [remark for part in self._configured_parts(task) for remark in part.remarks(task)]
+        return list(filter(None, [self.method.remark, *by_parts]))
+
+    def _configured_parts(self, task: Task) -> list[type[Component]]:
+        parts: list[type[Component]] = list(self.configure(task))
+        for part in parts:
+            parts += [getattr(part, slot) for slot in self.parts if slot in vars(part)]
+        return parts
+
+
+def resolve(registry: Registry, name: str, changes: Mapping[str, Any] | None = None) -> Recipe:
+    changes = changes or {}
+    entry = registry.entry("method", name)
+    method: Method = entry.value
+    defaults = {"index": method.index, **({"loss": method.loss.name} if method.loss else {}), **method.settings}
+    wanted = defaults | dict(changes)
+    parts: dict[str, type[Component]] = {}
+    declared: dict[str, Param] = {}
+    owners: dict[str, str] = {}
+    waiting = [("the method", {"index": Param(method.index, "which index to use", part="index")})]
+    waiting.append((f"the {method.encoder.name} encoder", method.encoder.declared()))
+    for owner, parameters in waiting:
+        for key, param in parameters.items():
+            if key in declared:
+                raise InputError(f"In {name}, {owners[key]} and {owner} both have a parameter '{key}'. Rename one.")
+            declared[key], owners[key] = param, owner
+            if param.part:
+                chosen = str(wanted.get(key, param.default)).strip()
+                if not chosen:
+                    raise InputError(f"{name} has no {key}. Give it one, as in Method(..., {key}=...).")
+                own = method.loss if key == "loss" and method.loss and chosen == method.loss.name else None
+                parts[key] = own or registry.get(param.part, chosen)
+                waiting.append((f"the {chosen} {param.part}", parts[key].declared()))
+
+    swapped = any(key in parts for key in changes)  # which leaves behind the method's settings for the old part
+    for key in changes if swapped else wanted:
+        if key not in declared:
+            raise unknown(f"parameter of {name}", key, declared)
+    settings = {key: checked_value(f"{name}.{key}", declared[key], wanted[key]) for key in wanted if key in declared}
+    differing = {key: settings[key] for key in changes if settings[key] != defaults.get(key, declared[key].default)}
+    source = source_digest([method.encoder, *parts.values()], filter(None, [entry.module]))
+    return Recipe(method, parts, declared, settings, differing, source)

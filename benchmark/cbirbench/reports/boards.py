@@ -1,0 +1,138 @@
+"""Which records make a row, and which rows rank together."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict, dataclass
+from functools import cached_property
+from statistics import fmean, stdev
+from typing import Any
+
+from cbirbench.results.record import Record
+
+
+@dataclass(frozen=True, eq=False)
+class Row:
+    """One method, variant and bit length: a record for each repeat."""
+
+    records: tuple[Record, ...]
+
+    @property
+    def first(self) -> Record:
+        return self.records[0]
+
+    @property
+    def label(self) -> str:
+        return ":".join(filter(None, (self.first.inputs.method, self.first.description.variant)))
+
+    @property
+    def bits(self) -> int | None:
+        return self.first.inputs.bits
+
+    @cached_property
+    def metrics(self) -> dict[str, float]:
+        """Means over the repeats, of the metrics that all of them have."""
+        tables = [record.scores.metrics for record in self.records]
+        shared = [name for name in tables[0] if all(name in table for table in tables)]
+        return {name: _mean([table[name] for table in tables]) for name in shared}
+
+    def deviation(self, metric: str) -> float | None:
+        if len(self.records) < 2 or metric not in self.metrics:
+            return None
+        return stdev(record.scores.metrics[metric] for record in self.records)
+
+    def seconds(self, phase: str) -> float:
+        return fmean(getattr(record.timings, f"{phase}_seconds") for record in self.records)
+
+    @property
+    def collapsed(self) -> int:
+        """How many of the repeats collapsed."""
+        return sum(record.health.collapsed for record in self.records)
+
+    @property
+    def hardware(self) -> str:
+        timings = [record.timings for record in self.records]
+        return "; ".join(sorted({t.hardware + ", shared with other runs" * t.shared_device for t in timings}))
+
+
+def _mean(values: list[float]) -> float:
+    return values[0] if len(set(values)) == 1 else fmean(values)  # a count stays a whole number
+
+
+@dataclass(frozen=True, eq=False)
+class Board:
+    """Rows that had the same data, splits, repeats and budget, by bit length and then best first."""
+
+    rows: tuple[Row, ...]
+    rank_by: str
+
+    @property
+    def first(self) -> Record:
+        return self.rows[0].first
+
+    @property
+    def conditions(self) -> dict[str, Any]:
+        """Everything that keeps boards apart, by the name that readers see."""
+        records = self.rows[0].records
+        return conditions_of(self.first) | {
+            "repeats": len(records),
+            "split contents": [(record.inputs.repeat, record.inputs.split_digest) for record in records],
+        }
+
+    def peers(self, row: Row) -> list[Row]:
+        """The rows that it is ranked among: those of its bit length that have the metric."""
+        return [other for other in self.rows if other.bits == row.bits and self.rank_by in other.metrics]
+
+    def rank(self, row: Row) -> int | None:
+        if self.rank_by not in row.metrics:
+            return None
+        return 1 + sum(other.metrics[self.rank_by] > row.metrics[self.rank_by] for other in self.peers(row))
+
+
+def conditions_of(record: Record) -> dict[str, Any]:
+    inputs = record.inputs
+    protocol = {name.replace("_", " "): value for name, value in asdict(inputs.protocol).items()}
+    return {
+        "data": inputs.fingerprint,
+        "split": inputs.split,
+        "scored on": inputs.scored_on,
+        "protocol": protocol.pop("name"),
+        **protocol,
+        "cut-offs": tuple(record.scores.cutoffs),
+        "core version": inputs.core_version,
+    }
+
+
+def boards_of(records: Iterable[Record], rank_by: str = "map") -> list[Board]:
+    """Of records that differ only in their method's source, those that come last are used."""
+    groups: dict[Any, dict[Any, dict[Any, Record]]] = defaultdict(dict)
+    for record in records:
+        inputs = record.inputs
+        rows = groups[tuple(conditions_of(record).values())]
+        name = (inputs.method, record.description.variant, inputs.bits, inputs.device, inputs.precision)
+        rows.setdefault(name, {})[inputs.repeat] = record
+    boards = []
+    for rows in groups.values():
+        runs = [_of_one_source(row) for row in rows.values()]
+        # A row with more repeats also joins the boards with fewer, on just those repeats.
+        for wanted in sorted({tuple(sorted(row)) for row in runs}, key=lambda keys: (-len(keys), keys)):
+            members = [Row(tuple(row[key] for key in wanted)) for row in runs if row.keys() >= set(wanted)]
+            boards.append(Board(_ranked(members, rank_by), rank_by))
+    return boards
+
+
+def _of_one_source(records: dict[int, Record]) -> dict[tuple[int, str], Record]:
+    source = records[min(records)].inputs.source
+    return {(n, r.inputs.split_digest): r for n, r in records.items() if r.inputs.source == source}
+
+
+def _ranked(rows: Sequence[Row], rank_by: str) -> tuple[Row, ...]:
+    return tuple(sorted(rows, key=lambda r: (r.bits is None, r.bits, -r.metrics.get(rank_by, -1), r.label)))
+
+
+def differences(board: Board, other: Board) -> list[str]:
+    """What keeps a board apart from another."""
+    mine, theirs = board.conditions, other.conditions
+    names = [name for name in mine if mine[name] != theirs[name]]
+    explained = {"data", "split", "scored on", "repeats"} & set(names)
+    hidden = {"split contents"} if explained else set()
+    return [name for name in names if name not in hidden and not (name == "weights" and "backbone" in names)]

@@ -1,0 +1,26 @@
+"""The tables in a results folder, which are derived from all its records."""
+
+from collections.abc import Sequence
+
+from cbirbench.data.files import lock_for, replacing
+from cbirbench.reports.boards import boards_of
+from cbirbench.reports.summaries import as_csv, class_rows, summaries
+from cbirbench.reports.tables import as_markdown
+from cbirbench.results.record import Record
+from cbirbench.results.store import Store
+
+
+def write_leaderboard(store: Store, current: Sequence[Record], rank_by: str) -> None:
+    """Where a method's source has changed, its row shows the `current` records, or else the newest."""
+    with lock_for(store.root / "leaderboard"):
+        stored = sorted(store.records(), key=lambda record: record.finished)
+        boards = boards_of([*stored, *current], rank_by)
+        rows = summaries(boards)
+        tables = {
+            "leaderboard.md": as_markdown(boards),
+            "leaderboard.csv": as_csv(rows),
+            "classes.csv": as_csv(class_rows(rows)),
+        }
+        for name, text in tables.items():
+            with replacing(store.root / name) as draft:
+                draft.write_text(text, encoding="utf-8", errors="replace")

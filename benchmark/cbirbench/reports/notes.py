@@ -1,0 +1,58 @@
+"""What must be said with a board's table."""
+
+from collections import defaultdict
+
+from cbirbench.reports.boards import Board, Row
+
+
+def title(board: Board) -> str:
+    record = board.first
+    inputs, repeats = record.inputs, len(board.rows[0].records)
+    validation = ", scored on validation data" * (inputs.scored_on == "validation")
+    return (
+        f"{record.description.dataset}: {inputs.protocol.name}, {inputs.split} split, "
+        f"{repeats} repeat{'s' * (repeats > 1)}{validation}"
+    )
+
+
+def board_notes(board: Board) -> list[str]:
+    row = board.rows[0]
+    protocol, metrics = row.first.inputs.protocol, row.metrics
+    notes = [
+        f"{protocol.backbone} at {protocol.image_size} px, augmentation {protocol.augment}, {protocol.epochs} "
+        f"epochs, batch {protocol.batch_size}. {metrics['queries']:,.0f} queries against "
+        f"{metrics['database_size']:,.0f} images; {metrics['queries_left_out']:,.3g} left out for having nothing "
+        f"relevant. Chance is a MAP of {metrics['chance']:.4f}."
+    ]
+    by_note = defaultdict(list)
+    for record in row.records:
+        for note in record.description.notes:
+            by_note[note].append(str(record.inputs.repeat + 1))
+    for note, repeats in by_note.items():
+        notes.append(note if len(repeats) == len(row.records) else f"Repeat {', '.join(repeats)}: {note}")
+    smallest = min(record.scores.metrics["database_size"] for record in row.records)
+    if beyond := [f"P@{r}" for r in row.first.scores.cutoffs if r > smallest]:
+        notes.append(f"{', '.join(beyond)}: the database has only {smallest} images; the empty places are misses.")
+    return notes
+
+
+def row_notes(row: Row) -> list[str]:
+    notes = list(dict.fromkeys(remark for record in row.records for remark in record.description.remarks))
+    if row.collapsed:
+        share = f" in {row.collapsed} of {len(row.records)} repeats" * (len(row.records) > 1)
+        notes.append(f"collapsed to one code{share}; chance is {row.metrics['chance']:.4f}")
+    return notes
+
+
+def all_notes(board: Board) -> list[str]:
+    by_remark: dict[str, dict[str, None]] = defaultdict(dict)
+    by_hardware: dict[str, dict[str, None]] = defaultdict(dict)
+    for row in board.rows:
+        by_hardware[row.hardware][row.label] = None
+        for note in row_notes(row):
+            by_remark[note][row.label] = None
+    notes = [*board_notes(board), *(f"{', '.join(labels)}: {note}." for note, labels in by_remark.items())]
+    if len(by_hardware) == 1:
+        return [*notes, f"Timed on {board.rows[0].hardware}."]
+    timed = [f"{', '.join(labels)}: timed on {hardware}." for hardware, labels in by_hardware.items()]
+    return [*notes, "These rows were timed under different conditions, so their times cannot be compared.", *timed]

@@ -1,0 +1,81 @@
+"""Rows as flat records, for JSON, CSV and pandas."""
+
+import csv
+import io
+import json
+from collections.abc import Iterable, Sequence
+from statistics import fmean
+from typing import Any
+
+from cbirbench.data.digests import digest
+from cbirbench.reports.boards import Board, Row
+from cbirbench.reports.escaping import spreadsheet
+from cbirbench.reports.notes import board_notes, row_notes
+
+PHASES = ("train", "encode", "index", "search")
+
+
+def summaries(boards: Iterable[Board]) -> list[dict[str, Any]]:
+    return [summary(board, row) for board in boards for row in board.rows]
+
+
+def summary(board: Board, row: Row) -> dict[str, Any]:
+    inputs, healths = row.first.inputs, [record.health for record in row.records]
+    return {
+        "method": inputs.method,
+        "variant": row.first.description.variant,
+        "bits": row.bits,
+        "rank": board.rank(row),
+        "dataset": row.first.description.dataset,
+        "split": inputs.split,
+        "protocol": inputs.protocol.name,
+        "repeats": len(row.records),
+        "map": row.metrics["map"],
+        "map_std": row.deviation("map"),
+        **row.metrics,
+        **{f"{phase}_seconds": row.seconds(phase) for phase in PHASES},
+        "bytes_per_image": healths[0].bytes_per_image,
+        "distinct_codes": fmean(health.distinct_codes for health in healths),
+        "dead_bits": None if healths[0].dead_bits is None else fmean(h.dead_bits or 0 for h in healths),
+        "collapsed": row.collapsed > 0,
+        "scored_on": inputs.scored_on,
+        **{
+            name: getattr(inputs.protocol, name)
+            for name in ("backbone", "image_size", "augment", "epochs", "batch_size")
+        },
+        "board": digest(board.conditions)[:8],
+        "hardware": row.hardware,
+        "notes": " ".join([*(f"{row.label}: {note}." for note in row_notes(row)), *board_notes(board)[1:]]),
+        "parameters": inputs.parameters,
+        "by_class": _by_class(row),
+    }
+
+
+def _by_class(row: Row) -> dict[str, dict[str, float]]:
+    values: dict[str, dict[str, list[float]]] = {}
+    for record in row.records:
+        for metric, classes in record.scores.by_class.items():
+            for name, value in classes.items():
+                values.setdefault(name, {}).setdefault(metric, []).append(value)
+    return {name: {metric: fmean(found) for metric, found in values[name].items()} for name in sorted(values)}
+
+
+def as_csv(rows: Sequence[dict[str, Any]]) -> str:
+    """Scores by class are left out: they are a table of their own."""
+    text = io.StringIO()
+    columns = [name for name in dict.fromkeys(name for row in rows for name in row) if name != "by_class"]
+    writer = csv.writer(text, lineterminator="\n")
+    writer.writerow(columns)
+    for row in rows:
+        cells = [row.get(name) for name in columns]
+        writer.writerow(json.dumps(cell) if isinstance(cell, dict) else spreadsheet(cell) for cell in cells)
+    return text.getvalue()
+
+
+def class_rows(rows: Sequence[dict[str, Any]]) -> list[dict[str, Any]]:
+    names = ("method", "variant", "bits", "dataset", "split", "protocol", "repeats", "board")
+    return [
+        {name: row[name] for name in names} | {"class": label} | metrics
+        for row in rows
+        for label, metrics in row["by_class"].items()
+    ]

@@ -1,0 +1,43 @@
+"""The arrays that are stored beside a record."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from cbirbench.api.codes import BinaryCodes, Codes, QuantisedCodes, RealCodes
+
+_KINDS = {kind.kind: kind for kind in (BinaryCodes, RealCodes, QuantisedCodes)}
+_SIDES = ("query_codes", "database_codes")
+
+
+@dataclass(frozen=True)
+class RunArrays:
+    """Rows are those of the dataset sorted by id, and codes are in the order of their rows."""
+
+    train_rows: np.ndarray
+    database_rows: np.ndarray
+    query_rows: np.ndarray
+    database_codes: Codes
+    query_codes: Codes
+    average_precision: np.ndarray
+
+    def save(self, file: Path) -> None:
+        arrays: dict[str, Any] = {name: value for name, value in vars(self).items() if name not in _SIDES}
+        for side in _SIDES:
+            codes = getattr(self, side)
+            arrays |= {f"{side}.{name}": value for name, value in (vars(codes) | {"kind": codes.kind}).items()}
+        np.savez(file, allow_pickle=False, **arrays)
+
+    @classmethod
+    def load(cls, file: Path) -> "RunArrays":
+        with np.load(file, allow_pickle=False) as stored:
+            return cls(**{f.name: _codes(stored, f.name) if f.name in _SIDES else stored[f.name] for f in fields(cls)})
+
+
+def _codes(stored: Mapping[str, np.ndarray], side: str) -> Any:
+    kind = _KINDS[str(stored[f"{side}.kind"])]
+    arrays = {field.name: stored[f"{side}.{field.name}"] for field in fields(kind)}
+    return kind(**{name: array if array.ndim else array.item() for name, array in arrays.items()})

@@ -1,0 +1,110 @@
+"""A results folder. A record's folder appears whole or not at all, and several commands may share one store."""
+
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import asdict
+from pathlib import Path
+from time import time_ns
+
+import numpy as np
+from filelock import BaseFileLock
+from safetensors.numpy import load, save
+
+from cbirbench.api.errors import InputError
+from cbirbench.data.catalogue import Catalogue
+from cbirbench.data.console import tell
+from cbirbench.data.digests import digest
+from cbirbench.data.files import lock_for, made_once, remove, replacing
+from cbirbench.data.pixels import file_of
+from cbirbench.results.arrays import RunArrays
+from cbirbench.results.record import FORMAT, Record
+
+_CODES, _STATE = "codes.npz", "state.safetensors"
+
+
+class Store:
+    def __init__(self, root: Path) -> None:
+        self.root = root
+
+    def create(self) -> None:
+        try:
+            (self.root / "records").mkdir(parents=True, exist_ok=True)
+        except (FileExistsError, NotADirectoryError, PermissionError) as error:
+            raise InputError(
+                f"Results cannot be kept in {self.root} ({error.strerror}). Choose another --out."
+            ) from None
+
+    def folder(self, key: str) -> Path:
+        return self.root / "records" / key
+
+    def lock(self, key: str) -> BaseFileLock:
+        """Held while a run is under way, so that two commands never both do it."""
+        return lock_for(self.folder(key))
+
+    def checkpoints(self, key: str) -> Path:
+        return self.root / "checkpoints" / key
+
+    def find(self, key: str, cutoffs: Sequence[int]) -> Record | None:
+        """The run's record: the one scored at these cut-offs if there is one, or else any other."""
+        records = list(self._read(self.folder(key)))
+        return max(records, key=lambda record: record.scores.cutoffs == list(cutoffs), default=None)
+
+    def records(self) -> list[Record]:
+        return [record for folder in sorted(self.root.glob("records/[!.]*")) for record in self._read(folder)]
+
+    def arrays(self, key: str) -> RunArrays:
+        return RunArrays.load(self.folder(key) / _CODES)
+
+    def state(self, key: str) -> dict[str, np.ndarray]:
+        return load((self.folder(key) / _STATE).read_bytes())
+
+    def add(self, record: Record, arrays: RunArrays, state: Mapping[str, np.ndarray]) -> None:
+        """Store a new run. The caller holds its lock."""
+        folder = self.folder(record.inputs.key)
+        with replacing(folder) as draft:
+            draft.mkdir()
+            arrays.save(draft / _CODES)
+            (draft / _STATE).write_bytes(save({name: np.asarray(a, order="C") for name, a in state.items()}))
+            _write(record, draft / _file_name(record))
+            if folder.exists():  # it could not be read, but it is not ours to delete
+                folder.rename(folder.with_name(f".{folder.name}.damaged-{time_ns()}"))
+        remove(self.checkpoints(record.inputs.key))
+
+    def update(self, record: Record) -> None:
+        """Store a record of a run that is already here. The caller holds its lock."""
+        with replacing(self.folder(record.inputs.key) / _file_name(record)) as draft:
+            _write(record, draft)
+
+    def add_dataset(self, catalogue: Catalogue) -> None:
+        def write(draft: Path) -> None:
+            items = catalogue.items
+            columns = {
+                "ids": [item.id for item in items],
+                "labels": [sorted(set(item.labels)) for item in items],
+                "groups": [item.group for item in items],
+                "paths": [str(file_of(item.image) or "") for item in items],
+            }
+            draft.write_text(json.dumps({"format": FORMAT, "title": catalogue.title} | columns))
+
+        made_once(self.root / "datasets" / f"{catalogue.fingerprint}.json", write)
+
+    def _read(self, folder: Path) -> Iterator[Record]:
+        for file in sorted(folder.glob("record-*.json")):
+            try:
+                data = json.loads(file.read_bytes())
+                if data["format"] > FORMAT:
+                    raise InputError(f"{file} was written by a newer cbirbench. Upgrade, or choose another --out.")
+                (folder / _CODES).stat()
+                yield Record.from_json(data)
+            except InputError:
+                raise
+            except (ValueError, KeyError, TypeError, OSError) as error:
+                tell(f"Ignoring the damaged record {file} ({type(error).__name__}: {error})")
+
+
+def _file_name(record: Record) -> str:
+    return f"record-{digest(record.scores.cutoffs)[:8]}.json"
+
+
+def _write(record: Record, file: Path) -> None:
+    file.write_text(json.dumps(asdict(record), allow_nan=False))

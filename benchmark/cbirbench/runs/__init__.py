@@ -1,0 +1,1 @@
+"""Planning a grid of runs and executing it."""

@@ -1,0 +1,144 @@
+"""Executing one run: fit, encode, index, time and score."""
+
+import platform
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from datetime import UTC, datetime
+from functools import cache, partial
+from importlib.metadata import version
+from pathlib import Path
+
+import numpy as np
+import torch
+from threadpoolctl import threadpool_limits
+
+from cbirbench.api.codes import BinaryCodes, Codes
+from cbirbench.api.encoder import Encoder, Role
+from cbirbench.api.errors import RunError
+from cbirbench.api.images import Images
+from cbirbench.api.task import Task
+from cbirbench.registry.failures import explain
+from cbirbench.results.arrays import RunArrays
+from cbirbench.results.record import Health, Record, Timings
+from cbirbench.runs.judging import as_scores, judge, judge_inspection
+from cbirbench.runs.spec import Failure, Outcome, RunSpec, Seat
+from cbirbench.scoring.health import code_health
+from cbirbench.scoring.packing import sign_codes
+from cbirbench.scoring.threads import limit_threads
+from cbirbench.training.context import RunContext
+from cbirbench.training.devices import hardware
+from cbirbench.training.images import lend, lend_for_training
+from cbirbench.training.seeding import own_randomness, seed_everything
+from cbirbench.training.stopwatch import Stopwatch
+
+TIMED_NEIGHBOURS = 100
+
+Report = Callable[[float], None]
+"""Takes the share of a run that is done."""
+
+
+def execute(spec: RunSpec, seat: Seat, checkpoints: Path | None, report: Report) -> Outcome | Failure:
+    try:
+        with _seated(seat):
+            return _execute(spec, seat, checkpoints, report)
+    except (torch.OutOfMemoryError, MemoryError):
+        return Failure(f"out of memory on {seat.device}; try a smaller --batch-size or --image-size")
+    except (Exception, SystemExit) as error:
+        return Failure(explain(error))
+    finally:
+        if torch.cuda.is_initialized():
+            torch.cuda.empty_cache()
+
+
+@contextmanager
+def _seated(seat: Seat) -> Iterator[None]:
+    if seat.device.startswith("cuda"):
+        torch.cuda.set_device(seat.device)
+    before = torch.get_num_threads()
+    torch.set_num_threads(seat.threads)
+    try:
+        with limit_threads(seat.threads), threadpool_limits(seat.threads, "blas"), own_randomness():
+            yield
+    finally:
+        torch.set_num_threads(before)
+
+
+def _execute(spec: RunSpec, seat: Seat, checkpoints: Path | None, report: Report) -> Outcome:
+    catalogue, split, inputs = spec.catalogue, spec.split, spec.inputs
+    encoder_class, index_class = spec.recipe.configure(spec.task)
+    clock = Stopwatch(torch.device(seat.device))
+    context = RunContext(
+        spec.task,
+        inputs.protocol,
+        inputs.repeat,
+        spec.weights,
+        inputs.precision,
+        clock,
+        checkpoints,
+        lambda stages: report(min(1.0, stages / max(1, encoder_class.stages))),
+    )
+    # Rows sorted by id are sorted by class, which an encoder must not be able to read.
+    shuffle = seed_everything(inputs.repeat).permutation
+    train_rows, database_rows, query_rows = map(shuffle, (split.train, split.database, split.queries))
+    train = lend_for_training(catalogue, train_rows, spec.weights, clock)
+    database, queries = (lend(catalogue, rows, spec.weights, clock) for rows in (database_rows, query_rows))
+    _warm_up()
+
+    start = clock.now()
+    encoder = encoder_class()
+    encoder.fit(train, context)
+    fitted = clock.now()
+    database_codes = _encoded(encoder, database, "database", spec.task)[database_rows.argsort()]
+    query_codes = _encoded(encoder, queries, "query", spec.task)[query_rows.argsort()]
+    encoded = clock.now()
+
+    index = index_class()
+    index_seconds = clock.typical_seconds(partial(index.build, database_codes))
+    index.search(query_codes[:1], TIMED_NEIGHBOURS)  # compiles any kernel, off the clock
+    search_seconds = clock.typical_seconds(partial(index.search, query_codes, TIMED_NEIGHBOURS))
+    evaluation = judge(spec, index, query_codes)
+    judge_inspection(spec, evaluation, encoder.inspect(queries), query_rows)
+
+    machine = hardware(clock.device, seat.threads)
+    record = Record(
+        inputs,
+        spec.description,
+        as_scores(spec, evaluation),
+        Health(database_codes.bytes_per_image, *code_health(database_codes, catalogue.labels[split.database])),
+        Timings(fitted - start, encoded - fitted, index_seconds, search_seconds, machine, seat.shared),
+        context.losses,
+        _libraries(),
+        datetime.now(UTC).isoformat(timespec="microseconds"),
+    )
+    arrays = RunArrays(
+        split.train, split.database, split.queries, database_codes, query_codes, evaluation.average_precision
+    )
+    return Outcome(record, arrays, {name: np.asarray(value) for name, value in encoder.state().items()})
+
+
+def _encoded(encoder: Encoder, images: Images, role: Role, task: Task) -> Codes:
+    codes = encoder.encode(images, role)
+    if not isinstance(codes, Codes):
+        raise RunError(f"encode returned {type(codes).__name__}; wrap it in cbirbench.sign_codes, pack or RealCodes")
+    if len(codes) != len(images):
+        raise RunError(f"encode returned {len(codes)} codes for {len(images)} images")
+    if task.bits and isinstance(codes, BinaryCodes) and codes.bits != task.bits:
+        raise RunError(f"encode returned codes of {codes.bits} bits, but the task has {task.bits}")
+    if task.bits and codes.kind != "binary" and 8 * codes.bytes_per_image > task.bits and role == "database":
+        raise RunError(
+            f"encode returned {codes.bytes_per_image} bytes an image, but the task has {task.bits} bits. "
+            "If the codes have no bit length, set `uses_bits = False` on the encoder"
+        )
+    return codes
+
+
+@cache
+def _warm_up() -> None:
+    """Compile the packing kernel before the clock starts."""
+    sign_codes([[0.0]])
+
+
+@cache
+def _libraries() -> dict[str, str]:
+    names = ("cbirbench", "torch", "timm", "numpy", "numba", "pillow")
+    return {"python": platform.python_version(), "system": platform.system()} | {n: version(n) for n in names}

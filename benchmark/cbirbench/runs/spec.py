@@ -1,0 +1,52 @@
+"""What goes to whoever executes a run, and what comes back."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from cbirbench.api.task import Task
+from cbirbench.data.catalogue import Catalogue
+from cbirbench.data.splits import Split
+from cbirbench.registry.recipes import Recipe
+from cbirbench.results.arrays import RunArrays
+from cbirbench.results.record import Description, Inputs, Record
+from cbirbench.training.weights import Weights
+
+
+@dataclass(frozen=True, eq=False)
+class RunSpec:
+    inputs: Inputs
+    description: Description
+    recipe: Recipe
+    task: Task
+    catalogue: Catalogue
+    split: Split
+    weights: Weights
+    cutoffs: list[int]
+
+    @property
+    def label(self) -> str:
+        bits, repeat = self.inputs.bits, self.inputs.repeat
+        return self.recipe.label + (f", {bits} bits" if bits else "") + (f", repeat {repeat + 1}" if repeat else "")
+
+
+@dataclass(frozen=True)
+class Seat:
+    """Where a run is executed."""
+
+    device: str  # as torch names it, such as cuda:1
+    threads: int
+    shared: bool
+
+
+@dataclass(frozen=True)
+class Outcome:
+    record: Record
+    arrays: RunArrays
+    state: Mapping[str, np.ndarray]
+
+
+@dataclass(frozen=True)
+class Failure:
+    reason: str

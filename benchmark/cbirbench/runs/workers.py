@@ -1,0 +1,89 @@
+"""Where runs are executed: in this process, or in spawned ones."""
+
+import os
+import queue
+import signal
+import sys
+import threading
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import cloudpickle
+
+from cbirbench.data.console import hide_bars
+from cbirbench.runs.execution import Report, execute
+from cbirbench.runs.spec import Failure, Outcome, RunSpec, Seat
+
+
+class Worker:
+    """Executes one run at a time, in this process."""
+
+    def __init__(self, seat: Seat) -> None:
+        self.seat = seat
+
+    def execute(self, spec: RunSpec, checkpoints: Path, report: Report) -> Outcome | Failure:
+        return execute(spec, self.seat, checkpoints, report)
+
+    def stop(self) -> None:
+        """Called from another thread, perhaps while a run is under way."""
+
+
+class SpawnedWorker(Worker):
+    """A process of its own, started again if it dies. It is sent all that it needs, plugins' code included."""
+
+    def __init__(self, seat: Seat) -> None:
+        super().__init__(seat)
+        self._process: Any = None
+        self._stopped = False
+        self._changing = threading.Lock()
+
+    def execute(self, spec: RunSpec, checkpoints: Path, report: Report) -> Outcome | Failure:
+        from loky.backend import (
+            get_context,  # unlike multiprocessing, it does not run the user's script again
+        )
+
+        with self._changing:
+            if self._stopped:
+                return Failure("it was interrupted")
+            if self._process is None:
+                context = get_context("loky")
+                self._pipe, theirs = context.Pipe()
+                self._process = context.Process(target=_serve, args=(theirs,), daemon=True)
+                self._process.start()
+                theirs.close()
+        try:
+            self._pipe.send_bytes(cloudpickle.dumps((spec, self.seat, checkpoints)))
+            while isinstance(message := self._pipe.recv(), float):
+                report(message)
+            return message
+        except (EOFError, OSError):
+            with self._changing:
+                self._process.join()
+                status, self._process = self._process.exitcode, None
+            return Failure(f"its worker died with status {status}; if memory ran out, use fewer --jobs")
+
+    def stop(self) -> None:
+        with self._changing:
+            self._stopped = True
+            if self._process is not None:
+                self._process.terminate()
+                self._process.join()
+
+
+def _serve(pipe: Any) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the parent to handle
+    sys.stdout = sys.stderr
+    hide_bars()
+    requests: queue.SimpleQueue[bytes] = queue.SimpleQueue()
+
+    def listen() -> None:
+        with suppress(EOFError, OSError):
+            while True:
+                requests.put(pipe.recv_bytes())
+        os._exit(1)  # the parent is gone, perhaps killed, and nobody would store the result
+
+    threading.Thread(target=listen, daemon=True).start()
+    while True:
+        spec, seat, checkpoints = cloudpickle.loads(requests.get())
+        pipe.send(execute(spec, seat, checkpoints, pipe.send))

@@ -1,0 +1,1 @@
+"""Exact, tie-aware retrieval metrics and search. NumPy and numba only."""

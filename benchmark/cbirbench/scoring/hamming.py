@@ -1,0 +1,210 @@
+"""Hamming kernels: distances, histograms and top-k.
+
+A database is held word by word, as (words, rows), so that one query against a block of rows is a loop that
+LLVM vectorises. The kernels share this file because numba's cache misses a change to a callee in another.
+"""
+
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import njit, types
+from numba.extending import intrinsic
+
+_BLOCK = 2048  # database rows that stay in the first-level cache while a tile of queries passes over them
+_TILE = 32
+_LANES = 64
+
+
+@intrinsic
+def _popcount(typing_context: Any, word: Any) -> Any:
+    return types.uint64(types.uint64), lambda context, builder, signature, args: builder.ctpop(args[0])
+
+
+@intrinsic
+def _lowest_bit(typing_context: Any, word: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.cttz(args[0], ir.Constant(ir.IntType(1), 1))
+
+    return types.int64(types.uint64), generate
+
+
+@intrinsic
+def _below(typing_context: Any, distances: Any, start: Any, limit: Any) -> Any:
+    """A word whose bit i says whether `distances[start + i] < limit`, for 64 `uint16` values at once."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        vector = ir.VectorType(ir.IntType(16), _LANES)
+        data = context.make_array(signature.args[0])(context, builder, args[0]).data
+        values = builder.load(builder.bitcast(builder.gep(data, [args[1]]), vector.as_pointer()), align=2)
+        first = builder.insert_element(vector(ir.Undefined), builder.trunc(args[2], ir.IntType(16)), ir.IntType(32)(0))
+        limits = builder.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), _LANES)(None))
+        return builder.bitcast(builder.icmp_unsigned("<", values, limits), ir.IntType(_LANES))
+
+    return types.uint64(distances, types.int64, types.int64), generate
+
+
+@njit(nogil=True, cache=True)
+def _measure(database: np.ndarray, start: int, count: int, query: np.ndarray, out: np.ndarray) -> None:
+    """Distances from one query to `count` rows. Words go in twos, which halves the stores."""
+    odd = len(query) % 2
+    if odd:
+        a, qa = database[0, start : start + count], query[0]
+        for i in range(count):
+            out[i] = _popcount(a[i] ^ qa)
+    for word in range(odd, len(query), 2):
+        a, qa = database[word, start : start + count], query[word]
+        b, qb = database[word + 1, start : start + count], query[word + 1]
+        if word:
+            for i in range(count):
+                out[i] += _popcount(a[i] ^ qa) + _popcount(b[i] ^ qb)
+        else:
+            for i in range(count):
+                out[i] = _popcount(a[i] ^ qa) + _popcount(b[i] ^ qb)
+
+
+@njit(nogil=True, cache=True)
+def distances(database: np.ndarray, queries: np.ndarray, out: np.ndarray) -> None:
+    for query in range(len(queries)):
+        _measure(database, 0, database.shape[1], queries[query], out[query])
+
+
+@njit(nogil=True, cache=True)
+def count_equal_rows(codes: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """For (words, rows) codes and labels: how many rows equal each first row of its kind, and 0 for the rest."""
+    rows = codes.shape[1]
+    shift = 63
+    while 1 << (64 - shift) < 2 * rows:
+        shift -= 1
+    table = np.full(1 << (64 - shift), -1, np.int32)
+    counts = np.zeros(rows, np.int32)
+    golden = np.uint64(0x9E3779B97F4A7C15)
+    for row in range(rows):
+        key = np.uint64(0)
+        for side in (codes, labels):
+            for word in range(len(side)):
+                key = (key ^ side[word, row]) * golden
+                key ^= key >> np.uint64(32)
+        slot = np.int64((key * golden) >> np.uint64(shift))
+        while True:
+            if table[slot] < 0:
+                table[slot] = row
+            first, same = table[slot], True
+            for side in (codes, labels):
+                for word in range(len(side)):
+                    same &= side[word, row] == side[word, first]
+            if same:
+                counts[first] += 1
+                break
+            slot = (slot + 1) & (len(table) - 1)
+    return counts
+
+
+@njit(nogil=True, cache=True)
+def histograms(
+    database: np.ndarray,
+    database_labels: np.ndarray,
+    weights: np.ndarray,
+    queries: np.ndarray,
+    query_labels: np.ndarray,
+    multi_label: bool,
+    out: np.ndarray,
+) -> None:
+    """Add each row's weight to `out[query, 2 * distance + relevant]`.
+
+    Labels are words too: a class number, or with `multi_label` one bit a class.
+    """
+    bins = np.empty(_BLOCK, np.uint16)
+    for tile in range(0, len(queries), _TILE):
+        for start in range(0, database.shape[1], _BLOCK):
+            count = min(_BLOCK, database.shape[1] - start)
+            weight = weights[start : start + count]
+            for query in range(tile, min(tile + _TILE, len(queries))):
+                _measure(database, start, count, queries[query], bins)
+                theirs, mine = database_labels[0, start : start + count], query_labels[query, 0]
+                if multi_label:
+                    for i in range(count):
+                        bins[i] = 2 * bins[i] + ((theirs[i] & mine) != 0)
+                    for word in range(1, len(database_labels)):
+                        theirs, mine = database_labels[word, start : start + count], query_labels[query, word]
+                        for i in range(count if mine else 0):
+                            bins[i] |= (theirs[i] & mine) != 0
+                else:
+                    for i in range(count):
+                        bins[i] = 2 * bins[i] + (theirs[i] == mine)
+                histogram = out[query]
+                for i in range(count):
+                    histogram[bins[i]] += weight[i]
+
+
+@njit(nogil=True, cache=True)
+def _first_limit(block: np.ndarray, padded: int, k: int, bits: int) -> int:
+    """The lowest limit with k of the block's distances under it, or bits + 1."""
+    low, high = 1, bits + 1
+    while low < high:
+        middle, under = (low + high) // 2, 0
+        for start in range(0, padded, _LANES):
+            under += np.int64(_popcount(_below(block, start, middle)))
+        if under >= k:
+            high = middle
+        else:
+            low = middle + 1
+    return low
+
+
+@njit(nogil=True, cache=True)
+def nearest(
+    database: np.ndarray, queries: np.ndarray, bits: int, out_distances: np.ndarray, out_rows: np.ndarray
+) -> None:
+    """The k nearest rows of each query, with ties in row order.
+
+    A row is kept only if it is under the query's limit, the k-th lowest distance so far. The limit only
+    falls, and at most k rows are kept at each value of it, so most of the database is skipped 64 rows at a time.
+    """
+    rows, k = database.shape[1], out_rows.shape[1]
+    capacity = min(rows, k * (bits + 1))
+    tile_size = max(1, min(_TILE, len(queries), (1 << 22) // capacity))
+    block = np.empty(_BLOCK, np.uint16)
+    kept = np.empty((tile_size, capacity), np.int64)  # row << 16 | distance
+    counts = np.empty((tile_size, bits + 2), np.int64)
+    states = np.empty((tile_size, 3), np.int64)  # the limit, rows kept, and rows kept under the limit
+    for tile in range(0, len(queries), tile_size):
+        members = min(tile_size, len(queries) - tile)
+        counts[:] = 0
+        for start in range(0, rows, _BLOCK):
+            count = min(_BLOCK, rows - start)
+            padded = (count + _LANES - 1) // _LANES * _LANES
+            block[count:padded] = 0xFFFF
+            for member in range(members):
+                limit, total, under = states[member, 0], states[member, 1], states[member, 2]
+                if start and limit == 0:
+                    continue
+                _measure(database, start, count, queries[tile + member], block)
+                if start == 0:
+                    limit, total, under = _first_limit(block, padded, k, bits), 0, 0
+                for offset in range(0, padded, _LANES):
+                    hits = _below(block, offset, limit)
+                    while hits:
+                        i = offset + _lowest_bit(hits)
+                        hits &= hits - np.uint64(1)
+                        distance = np.int64(block[i])
+                        if distance < limit:
+                            kept[member, total] = (start + i) << 16 | distance
+                            counts[member, distance] += 1
+                            total += 1
+                            under += 1
+                            while under >= k:
+                                limit -= 1
+                                under -= counts[member, limit]
+                states[member, 0], states[member, 1], states[member, 2] = limit, total, under
+        for member in range(members):  # a counting sort of what was kept
+            limit, place = states[member, 0], 0
+            for distance in range(limit + 1):
+                place, counts[member, distance] = place + counts[member, distance], place
+            for entry in kept[member, : states[member, 1]]:
+                distance = entry & 0xFFFF
+                place = counts[member, distance]
+                if distance <= limit and place < k:
+                    out_distances[tile + member, place] = distance
+                    out_rows[tile + member, place] = entry >> 16
+                    counts[member, distance] += 1

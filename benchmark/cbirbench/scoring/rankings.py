@@ -1,0 +1,123 @@
+"""Walking an index's rankings, a block of queries at a time, to get every query's scores."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from cbirbench.api.codes import Codes
+from cbirbench.api.errors import InputError
+from cbirbench.scoring import hamming, ties
+from cbirbench.scoring.exact import ExactIndex, HammingIndex
+from cbirbench.scoring.names import VOTERS
+from cbirbench.scoring.relevance import Relevance
+from cbirbench.scoring.threads import in_parallel
+from cbirbench.scoring.votes import Tally, vote
+
+RADIUS = 2
+_HISTOGRAMS_AT_ONCE = 256
+
+
+@dataclass(frozen=True)
+class QueryScores:
+    """One row a query, and NaN where a value is not defined. `ties.score_groups` explains the arrays."""
+
+    cutoffs: np.ndarray
+    false_rates: np.ndarray
+    overall: np.ndarray
+    at_cutoffs: np.ndarray
+    true_rates: np.ndarray
+    ball: np.ndarray  # the size of the Hamming ball, and its hits
+    votes: dict[int, Tally]
+
+    def fill(self, rows: slice, sizes: np.ndarray, hits: np.ndarray) -> None:
+        outputs = self.overall[rows], self.at_cutoffs[rows], self.true_rates[rows]
+        ties.score_groups(sizes, hits, self.cutoffs, self.false_rates, *outputs)
+
+
+def score_queries(
+    index: ExactIndex,
+    queries: Codes,
+    relevance: Relevance,
+    cutoffs: np.ndarray,
+    false_rates: np.ndarray,
+    *,
+    leave_own_out: bool,
+    with_votes: bool,
+) -> QueryScores:
+    count = len(queries)
+    shapes = [(ties.OVERALL_COLUMNS,), (len(cutoffs), 3), (len(false_rates),), (2,)]
+    overall, at_cutoffs, true_rates, ball = (np.full((count, *shape), np.nan) for shape in shapes)
+    votes = {voters: Tally.empty(relevance.classes) for voters in VOTERS if with_votes}
+    scores = QueryScores(cutoffs, false_rates, overall, at_cutoffs, true_rates, ball, votes)
+    if isinstance(index, HammingIndex):
+        _from_histograms(index, queries, relevance, scores, leave_own_out)
+        if not with_votes:
+            return scores
+    for block in index.blocks(count):
+        distances = np.ascontiguousarray(index.distances(queries[block]))
+        expected = (block.stop - block.start, len(index.database))
+        if distances.shape != expected or np.isnan(distances.min()):
+            raise InputError(f"The {index.name} index must give distances of shape {expected}, with no NaN.")
+        if not isinstance(index, HammingIndex):
+            _from_distances(distances, block.start, relevance, scores, leave_own_out)
+        if with_votes:
+            _count_votes(distances, block, relevance, scores)
+    return scores
+
+
+def _label_words(labels: np.ndarray) -> np.ndarray:
+    if labels.ndim == 1:
+        return labels.astype(np.uint64)[:, None]
+    octets = np.packbits(labels, axis=1)
+    return np.ascontiguousarray(np.pad(octets, ((0, 0), (0, -octets.shape[1] % 8)))).view(np.uint64)
+
+
+def _from_histograms(
+    index: HammingIndex, queries: Codes, relevance: Relevance, scores: QueryScores, leave_own_out: bool
+) -> None:
+    words, labels = index.words, np.ascontiguousarray(_label_words(relevance.database).T)
+    weights = hamming.count_equal_rows(words, labels)
+    if not weights.all():  # learned codes bunch into a few values
+        first = np.flatnonzero(weights)
+        words, labels, weights = words.take(first, axis=1), labels.take(first, axis=1), weights[first]
+    query_words, query_labels = np.ascontiguousarray(queries.values), _label_words(relevance.queries)
+
+    def work(share: slice) -> None:
+        for start in range(share.start, share.stop, _HISTOGRAMS_AT_ONCE):
+            rows = slice(start, min(start + _HISTOGRAMS_AT_ONCE, share.stop))
+            counts = np.zeros((rows.stop - start, 2 * queries.width + 2), np.int32)
+            hamming.histograms(
+                words, labels, weights, query_words[rows], query_labels[rows], relevance.multi_label, counts
+            )
+            hits = counts[:, 1::2].astype(np.int64)
+            sizes = counts[:, ::2] + hits
+            if leave_own_out:
+                sizes[:, 0] -= 1
+                hits[:, 0] -= query_labels[rows].any(axis=1) if relevance.multi_label else 1
+            scores.fill(rows, sizes, hits)
+            scores.ball[rows, 0] = sizes[:, : RADIUS + 1].sum(axis=1)
+            scores.ball[rows, 1] = hits[:, : RADIUS + 1].sum(axis=1)
+
+    in_parallel(work, len(queries), words.size + 2000)
+
+
+def _from_distances(
+    distances: np.ndarray, first: int, relevance: Relevance, scores: QueryScores, leave_own_out: bool
+) -> None:
+    def work(share: slice) -> None:
+        for query in range(first + share.start, first + share.stop):
+            row, relevant = distances[query - first], relevance.of_query(query)
+            if leave_own_out:
+                row, relevant = np.delete(row, query), np.delete(relevant, query)
+            groups = ties.groups_of_sorted(np.sort(row), np.sort(row.compress(relevant)))
+            scores.fill(slice(query, query + 1), groups[0], groups[1])
+
+    in_parallel(work, *distances.shape)
+
+
+def _count_votes(distances: np.ndarray, block: slice, relevance: Relevance, scores: QueryScores) -> None:
+    shares = np.empty((len(distances), len(VOTERS), relevance.classes))
+    in_parallel(lambda rows: vote(distances[rows], relevance.database, shares[rows]), *distances.shape)
+    scored = scores.overall[block, ties.RELEVANT] > 0
+    for column, voters in enumerate(VOTERS):
+        scores.votes[voters].add(shares[scored, column], relevance.queries[block][scored])

@@ -1,0 +1,85 @@
+"""Which database rows are relevant to which queries: those that share a label."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from cbirbench.api.errors import InputError
+
+
+@dataclass(frozen=True, eq=False)
+class Relevance:
+    """Both sides' labels: `int32` class numbers below `classes`, or boolean (rows, classes) matrices."""
+
+    queries: np.ndarray
+    database: np.ndarray
+    classes: int
+
+    @property
+    def multi_label(self) -> bool:
+        return self.queries.ndim == 2
+
+    def of_query(self, query: int) -> np.ndarray:
+        """A mask over the database."""
+        if self.multi_label:
+            return self._by_class[self.queries[query]].any(axis=0)
+        return self.database == self.queries[query]
+
+    @cached_property
+    def _by_class(self) -> np.ndarray:
+        return np.ascontiguousarray(self.database.T)
+
+    def class_means(self, values: np.ndarray) -> np.ndarray:
+        """For each class, the mean over its queries of a value per query, leaving NaN out. NaN if none is left."""
+        rows, labels = np.nonzero(self.queries) if self.multi_label else (slice(None), self.queries)
+        known = ~np.isnan(values[rows])
+        totals = np.bincount(labels[known], values[rows][known], self.classes)
+        with np.errstate(invalid="ignore"):
+            return totals / np.bincount(labels[known], minlength=self.classes)
+
+
+def relevance_from(query_labels: Any, database_labels: Any) -> Relevance:
+    """Read users' labels: vectors of numbers or strings, or 0/1 matrices."""
+    queries, database = _labels(query_labels, "query_labels"), _labels(database_labels, "database_labels")
+    if queries.shape[1:] != database.shape[1:]:
+        raise InputError(
+            f"query_labels has shape {queries.shape} and database_labels {database.shape}. "
+            "Give two vectors, or two 0/1 matrices with the same columns."
+        )
+    if queries.ndim == 2:
+        return Relevance(queries, database, queries.shape[1])
+    if (queries.dtype.kind == "U") != (database.dtype.kind == "U"):
+        raise InputError("One side's labels are strings and the other's are numbers. Make them alike.")
+    names, numbered = np.unique(queries, return_inverse=True)
+    nearest = np.minimum(np.searchsorted(names, database), len(names) - 1)
+    # Labels that no query has can all be one further class.
+    matched = np.where(names[nearest] == database, nearest, len(names))
+    return Relevance(numbered.astype(np.int32), matched.astype(np.int32), len(names) + 1)
+
+
+def _labels(labels: Any, name: str) -> np.ndarray:
+    advice = "Give a vector of numbers or strings, or a 0/1 matrix with one column a class."
+    try:
+        array = np.asarray(labels)
+        if array.dtype.kind in "OT":
+            values = array.tolist()
+            if array.ndim == 1 and any(value is None or value != value for value in values):
+                raise InputError(f"{name} has missing values. Every image needs a label.")
+            array = np.asarray(values)
+    except InputError:
+        raise
+    except (ValueError, TypeError):
+        raise InputError(f"{name} has missing values or rows of different lengths. {advice}") from None
+    if array.ndim == 2 and array.shape[1] == 1:
+        array = array[:, 0]
+    if array.ndim not in (1, 2) or array.dtype.kind not in "biufUS" or array.size == 0:
+        raise InputError(f"{name} has shape {array.shape} of {array.dtype}. {advice}")
+    if array.dtype.kind == "f" and np.isnan(array).any():
+        raise InputError(f"{name} has missing values (NaN). Every image needs a label.")
+    if array.ndim == 1:
+        return np.strings.decode(array) if array.dtype.kind == "S" else array
+    if array.dtype.kind in "US" or ((array != 0) & (array != 1)).any():
+        raise InputError(f"{name} is a matrix with values other than 0 and 1. {advice}")
+    return array.astype(bool, copy=False)

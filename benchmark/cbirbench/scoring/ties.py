@@ -1,0 +1,136 @@
+"""Metrics of one query as exact means over all orders of tied items.
+
+A ranking is a list of tie groups, nearest first: `sizes` items in each, `hits` of them relevant.
+docs/metrics.md has the formulas.
+"""
+
+import math
+
+import numpy as np
+from numba import njit
+
+# The columns of `overall`.
+RELEVANT, AVERAGE_PRECISION, CHANCE, RETRIEVAL_RATE, ROC_AREA, OVERALL_COLUMNS = range(6)
+
+
+@njit(nogil=True, cache=True)
+def _harmonic_span(after: int, count: int) -> float:
+    """1 / (after + 1) + ... + 1 / (after + count)."""
+    total, end = 0.0, after + count
+    while after < end and (after < 40 or end - after < 4):
+        after += 1
+        total += 1.0 / after
+    if after < end:  # the asymptotic series, exact to float64 from 40 on
+        a, b = 1.0 / after, 1.0 / end
+        total += math.log1p((end - after) * a) + (b - a) / 2 - (b**2 - a**2) / 12
+        total += (b**4 - a**4) / 120 - (b**6 - a**6) / 252
+    return total
+
+
+@njit(nogil=True, cache=True)
+def _precision_sum(size: int, hits: int, taken: int, before: int, hits_before: int, span: float) -> float:
+    """The mean sum of precisions at the hits among a group's first `taken` places."""
+    slope = (hits - 1) / (size - 1) if size > 1 else 0.0
+    return hits / size * (slope * taken + (hits_before + 1 - slope * (before + 1)) * span)
+
+
+@njit(nogil=True, cache=True)
+def _mean_over_hits(size: int, hits: int, taken: int, before: int, hits_before: int, so_far: float) -> float:
+    """AP divided by the hits found, averaged over the hypergeometric number of hits in the cut group."""
+    span = _harmonic_span(before, taken)
+    mode = (taken + 1) * (hits + 1) // (size + 2)
+    total = weights = 0.0
+    for step in (1, -1):  # outwards from the likeliest count, so that no weight overflows
+        found, weight = mode, 1.0
+        while weight > 1e-18:
+            if step == 1 or found != mode:
+                weights += weight
+                if hits_before + found:
+                    inside = _precision_sum(taken, found, taken, before, hits_before, span)
+                    total += weight * (so_far + inside) / (hits_before + found)
+            misses_left = size - hits - taken + found
+            if step == 1:
+                weight *= (hits - found) * (taken - found) / ((found + 1) * (misses_left + 1))
+            else:
+                weight *= found * misses_left / ((hits - found + 1) * (taken - found + 1))
+            found += step
+    return total / weights
+
+
+@njit(nogil=True, cache=True)
+def score_groups(
+    sizes: np.ndarray,
+    hits: np.ndarray,
+    cutoffs: np.ndarray,
+    false_rates: np.ndarray,
+    overall: np.ndarray,
+    at_cutoffs: np.ndarray,
+    true_rates: np.ndarray,
+) -> None:
+    """Score each row of groups. A query with nothing relevant gets only its `RELEVANT` column.
+
+    `at_cutoffs[query, i]` gets the hits, the AP and the AP by hits found in the top `cutoffs[i]`, and
+    `true_rates` the ROC curve at `false_rates`. Both of those lists ascend.
+    """
+    for query in range(len(sizes)):
+        everything, relevant = sizes[query].sum(), hits[query].sum()
+        overall[query, RELEVANT] = relevant
+        if relevant == 0:
+            continue
+        others = everything - relevant
+        before = hits_before = cutoff = point = 0
+        so_far = area = 0.0
+        for group in range(sizes.shape[1]):
+            size, found = sizes[query, group], hits[query, group]
+            if size == 0:
+                continue
+            while cutoff < len(cutoffs) and (cutoffs[cutoff] <= before + size or before + size == everything):
+                taken = min(cutoffs[cutoff] - before, size)
+                inside = _precision_sum(size, found, taken, before, hits_before, _harmonic_span(before, taken))
+                at_cutoffs[query, cutoff, 0] = hits_before + found * taken / size
+                at_cutoffs[query, cutoff, 1] = (so_far + inside) / min(cutoffs[cutoff], relevant)
+                at_cutoffs[query, cutoff, 2] = _mean_over_hits(size, found, taken, before, hits_before, so_far)
+                cutoff += 1
+            if before < relevant <= before + size:
+                overall[query, RETRIEVAL_RATE] = (hits_before + found * (relevant - before) / size) / relevant
+            misses, misses_before = size - found, before - hits_before
+            while point < len(false_rates) and false_rates[point] * others < misses_before + misses:
+                share = (false_rates[point] * others - misses_before) / misses
+                true_rates[query, point] = (hits_before + found * share) / relevant
+                point += 1
+            area += misses * (hits_before + found / 2)
+            if found:
+                so_far += _precision_sum(size, found, size, before, hits_before, _harmonic_span(before, size))
+            before += size
+            hits_before += found
+        overall[query, AVERAGE_PRECISION] = so_far / relevant
+        all_tied = _precision_sum(everything, relevant, everything, 0, 0, _harmonic_span(0, everything))
+        overall[query, CHANCE] = all_tied / relevant
+        if others:
+            overall[query, ROC_AREA] = area / others / relevant
+            true_rates[query, point:] = 1.0
+
+
+@njit(nogil=True, cache=True)
+def groups_of_sorted(everything: np.ndarray, relevant: np.ndarray) -> np.ndarray:
+    """Sizes and hits, as (2, 1, groups), from all of a query's distances and its relevant ones, both sorted.
+
+    The misses between two hits become one group, since their order changes no metric.
+    """
+    groups = np.zeros((2, 1, 2 * len(relevant) + 1), np.int64)
+    place = hit = group = 0
+    while hit < len(relevant):
+        value = relevant[hit]
+        start = place
+        while everything[place] < value:
+            place += 1
+        groups[0, 0, group] = place - start
+        start, first_hit = place, hit
+        while place < len(everything) and everything[place] == value:
+            place += 1
+        while hit < len(relevant) and relevant[hit] == value:
+            hit += 1
+        groups[0, 0, group + 1], groups[1, 0, group + 1] = place - start, hit - first_hit
+        group += 2
+    groups[0, 0, group] = len(everything) - place
+    return groups

@@ -1,0 +1,76 @@
+"""The `Context` that an encoder is given."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from torch import Tensor, nn
+
+from cbirbench.api.encoder import Context
+from cbirbench.api.images import Rows, View
+from cbirbench.api.loss import Loss, Trunk
+from cbirbench.api.task import Protocol, Task
+from cbirbench.training import feeding, loop
+from cbirbench.training.backbone import Backbone, CachedTrunk, TrainableTrunk
+from cbirbench.training.stopwatch import Stopwatch
+from cbirbench.training.weights import Weights
+
+
+@dataclass
+class RunContext(Context):
+    task: Task
+    protocol: Protocol
+    seed: int
+    weights: Weights
+    precision: str
+    stopwatch: Stopwatch
+    checkpoints: Path | None = None
+    report: Callable[[float], None] = lambda stages_done: None
+    losses: list[list[float]] = field(default_factory=list)  # for each stage, the mean of each epoch
+
+    def trunk(self, view: View) -> Trunk:
+        if self.protocol.frozen:
+            return CachedTrunk(view)
+        with self.stopwatch.paused():
+            return TrainableTrunk(Backbone(self.weights.backbone, self.weights.file), view)
+
+    def train(
+        self,
+        network: nn.Module,
+        loss: Loss,
+        inputs: Rows | np.ndarray,
+        labels: np.ndarray,
+        *,
+        masks: Rows | np.ndarray | None = None,
+        learning_rate: float = 1e-3,
+        weight_decay: float = 0.0,
+        epochs: int | None = None,
+        batch_size: int | None = None,
+    ) -> None:
+        with self.stopwatch.paused():
+            import_module("torch._dynamo")  # or the first optimiser of a process would be charged for it
+        number, on_pixels = len(self.losses), inputs.dtype == np.uint8
+        stage = loop.Stage(
+            network,
+            loss,
+            inputs,
+            labels,
+            masks,
+            learning_rate,
+            weight_decay,
+            epochs=epochs or self.protocol.epochs,
+            batch_size=batch_size or self.protocol.batch_size,
+            augment=self.protocol.augment if on_pixels else "none",
+            bf16=on_pixels and self.precision == "bf16",
+            seed=(self.seed, number),
+        )
+        file = self.checkpoints and self.checkpoints / f"stage-{number}.safetensors"
+        self.losses.append(loop.train(stage, self.stopwatch, file, lambda share: self.report(number + share)))
+
+    def predict(
+        self, network: nn.Module, inputs: Rows | np.ndarray, pick: Callable[[Any], Tensor] | None = None
+    ) -> np.ndarray:
+        return feeding.predict(network, inputs, self.stopwatch.device, pick)

@@ -1,0 +1,87 @@
+"""Getting rows of inputs to a network: batches, augmentation and evaluation."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from cbirbench.api.images import Rows
+
+_RESIDENT_BYTES = 1 << 30
+_VALUES_AT_ONCE = {"cpu": 1 << 20}  # small batches of images stay in a processor's cache
+_VALUES_AT_ONCE_ON_A_GPU = 1 << 24
+
+
+class Feed:
+    """Rows held on the device if they fit there, and otherwise read from disk for each batch."""
+
+    def __init__(self, rows: Rows | np.ndarray, device: torch.device) -> None:
+        self.rows, self.device = rows, device
+        room = torch.cuda.mem_get_info(device)[0] // 4 if device.type == "cuda" else _RESIDENT_BYTES
+        self.resident: Tensor | None = None
+        if np.prod(rows.shape, dtype=np.int64) * rows.dtype.itemsize <= room:
+            self.resident = _tensor(np.asarray(rows)).to(device)
+
+    def __getitem__(self, indices: Tensor) -> Tensor:
+        if self.resident is not None:
+            return self.resident.index_select(0, indices)
+        return _tensor(self.rows[indices.cpu().numpy()]).to(self.device)
+
+
+def _tensor(array: np.ndarray) -> Tensor:
+    dtype = np.float32 if array.dtype.kind == "f" else array.dtype
+    return torch.from_numpy(np.require(array, dtype, ["C", "W"]))
+
+
+def as_input(batch: Tensor) -> Tensor:
+    """`uint8` images become channels-last floats from 0 to 1. Features pass through."""
+    return batch.permute(0, 3, 1, 2).float().div_(255) if batch.dtype == torch.uint8 else batch
+
+
+def augmented(images: Tensor, moves: Tensor, augment: str) -> Tensor:
+    """(B, side, side, channels) images, each mirrored, upturned and transposed as its row of `moves` says."""
+    if augment == "none":
+        return images
+    chosen = moves[:, :, None, None, None]
+    images = torch.where(chosen[:, 0], images.flip(2), images)
+    if augment == "flip-turn":
+        images = torch.where(chosen[:, 1], images.flip(1), images)
+        images = torch.where(chosen[:, 2], images.transpose(1, 2), images)
+    return images.contiguous()
+
+
+def epoch_batches(labels: np.ndarray, batch_size: int, rng: np.random.Generator) -> np.ndarray:
+    """(steps, batch size) rows that cover every image, with the last batch filled up from the first.
+
+    Images come in pairs of one class, so a batch holds positive pairs however many classes there are.
+    """
+    count = len(labels)
+    if labels.ndim == 2:  # an image is paired by one of its labels, drawn at random
+        labels = (labels * rng.integers(1, 256, labels.shape, np.uint8)).argmax(axis=1)
+    order = rng.permutation(count)
+    order = order[np.argsort(labels[order], kind="stable")]
+    classes = labels[order]
+    place_in_class = np.arange(count) - np.searchsorted(classes, classes)
+    pair = np.cumsum(place_in_class % 2 == 0) - 1
+    order = order[np.argsort(rng.permutation(pair[-1] + 1)[pair], kind="stable")]
+    size = min(batch_size, count)
+    return np.resize(order, (-(-count // size), size))
+
+
+def evaluated(network: nn.Module, inputs: Rows | np.ndarray, device: torch.device) -> Iterator[Any]:
+    """The network's output for each batch in turn, in evaluation mode and float32."""
+    network.to(device, memory_format=torch.channels_last).eval()  # type: ignore[call-overload]
+    step = max(1, _VALUES_AT_ONCE.get(device.type, _VALUES_AT_ONCE_ON_A_GPU) // int(np.prod(inputs.shape[1:])))
+    for start in range(0, len(inputs), step):
+        with torch.no_grad():
+            output = network(as_input(_tensor(inputs[start : start + step]).to(device)))
+        yield output
+
+
+def predict(
+    network: nn.Module, inputs: Rows | np.ndarray, device: torch.device, pick: Callable[[Any], Tensor] | None
+) -> np.ndarray:
+    outputs = evaluated(network, inputs, device)
+    return np.concatenate([(pick(output) if pick else output).detach().cpu().numpy() for output in outputs])

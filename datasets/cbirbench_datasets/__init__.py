@@ -1,0 +1,1 @@
+"""One file a dataset; folders and manifests too."""

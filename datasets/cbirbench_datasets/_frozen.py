@@ -1,0 +1,25 @@
+"""Splits that ship with a dataset, as one bit an image in order of id."""
+
+import hashlib
+import json
+from collections.abc import Sequence
+from importlib.resources import files
+
+import numpy as np
+
+from cbirbench import InputError, Item
+
+
+def ids_digest(items: Sequence[Item]) -> str:
+    return hashlib.sha256("\n".join(item.id for item in items).encode(errors="replace")).hexdigest()
+
+
+def frozen_queries(name: str, items: Sequence[Item]) -> list[np.ndarray]:
+    stored = json.loads((files("cbirbench_datasets") / "splits" / f"{name}.json").read_bytes())
+    if ids_digest(items) != stored["ids"]:
+        raise InputError(
+            f"These images do not have the names of the {name} dataset, so its splits do not apply. "
+            "Use an unchanged copy, or pass the folder as --dataset FOLDER."
+        )
+    packed = [np.frombuffer(bytes.fromhex(text), np.uint8) for text in stored["queries"]]
+    return [np.unpackbits(bits, count=len(items)).view(bool) for bits in packed]

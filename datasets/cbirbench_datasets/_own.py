@@ -1,0 +1,24 @@
+"""The base of datasets that are given by a path."""
+
+from abc import abstractmethod
+from pathlib import Path
+
+from cbirbench import Dataset, InputError, Listing
+
+
+class OwnDataset(Dataset):
+    def __init__(self, path: Path) -> None:
+        self.path = path
+
+    @property
+    def title(self) -> str:
+        """Never a bare name, so that it cannot pass for a built-in dataset."""
+        return f"{self.path.name}/" if self.path.is_dir() else f"{self.path.parent.name}/{self.path.name}"
+
+    def listing(self, data_dir: Path | None) -> Listing:
+        if data_dir is not None:
+            raise InputError("--data-dir is for named datasets. With a folder or a manifest, leave it out.")
+        return self.read()
+
+    @abstractmethod
+    def read(self) -> Listing: ...

@@ -1,0 +1,37 @@
+"""The `digits` dataset."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from cbirbench import Dataset, InputError, Item, Listing, hookimpl
+from cbirbench_datasets._frozen import frozen_queries
+
+
+class Digits(Dataset):
+    """1,797 handwritten digits of 8 x 8 that come with scikit-learn: a first run with nothing to download."""
+
+    citation = "Alpaydin and Kaynak, Optical Recognition of Handwritten Digits, UCI Machine Learning Repository, 1998"
+    licence = "CC BY 4.0"
+    default = True
+    reference = ("4ba4f0b5db2d221d7a3093be",)
+    image_size = 64
+    epochs = 12
+
+    def listing(self, data_dir: Path | None) -> Listing:
+        from sklearn.datasets import load_digits
+
+        if data_dir is not None:
+            raise InputError("digits takes no --data-dir. Name its dataset with --dataset, or use --dataset FOLDER.")
+        digits = load_digits()
+        images = np.rint(digits.images * 255 / 16).astype(np.uint8)
+        return Listing([Item(f"{n:04}", images[n], (str(label),)) for n, label in enumerate(digits.target)])
+
+    def splits(self, items: Sequence[Item]) -> dict[str, list[np.ndarray]]:
+        return {"random": frozen_queries(self.name, items)}
+
+
+@hookimpl
+def register() -> list:
+    return [Digits]

@@ -1,0 +1,1 @@
+"""The built-in methods, parts and indexes."""

@@ -1,0 +1,43 @@
+"""DPSH: Li, Wang and Kang, "Feature Learning Based Deep Supervised Hashing with Pairwise Labels", IJCAI 2016."""
+
+import torch
+from torch import Tensor
+
+from cbirbench import Batch, Loss, Method, Outputs, Task, hookimpl, param
+from cbirbench.nn import DeepEncoder, pair_likelihood, quantisation
+
+
+class DPSH(Loss):
+    """The likelihood of each pair between the batch and a bank of every training image's latest output."""
+
+    multi_label = True
+    eta = param(10.0, "the weight of the quantisation term", low=0, tune=(1.0, 100.0))
+
+    bank: Tensor
+    bank_targets: Tensor
+
+    def __init__(self, task: Task) -> None:
+        super().__init__(task)
+        self.register_buffer("bank", torch.zeros(task.train_size, task.bits))
+        self.register_buffer("bank_targets", torch.zeros(task.train_size, task.classes))
+
+    def forward(self, outputs: Outputs, batch: Batch) -> Tensor:
+        h = outputs.h  # (B, K)
+        self.bank[batch.indices], self.bank_targets[batch.indices] = h.detach(), batch.targets
+        similar = (batch.targets @ self.bank_targets.T).clamp_(max=1)  # (B, N)
+        likelihood = pair_likelihood((h / 2) @ self.bank.T, similar).mean()
+        return likelihood + self.eta * self.task.bits / self.task.train_size * quantisation(h, 2)
+
+
+@hookimpl
+def register() -> list[Method]:
+    return [
+        Method(
+            "dpsh",
+            DeepEncoder,
+            DPSH,
+            summary="Pairwise likelihood against a bank of all training images",
+            citation="Li, Wang and Kang, Feature Learning Based Deep Supervised Hashing with Pairwise Labels, IJCAI 2016",
+            checked="the authors' code",
+        )
+    ]

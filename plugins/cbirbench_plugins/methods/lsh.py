@@ -1,0 +1,34 @@
+"""LSH: Charikar, "Similarity Estimation Techniques from Rounding Algorithms", STOC 2002.
+
+Features are centred first; non-negative ones would otherwise give unbalanced bits.
+"""
+
+import numpy as np
+
+from cbirbench import Context, Method, hookimpl
+from cbirbench.nn import ShallowEncoder
+
+
+class LSH(ShallowEncoder):
+    """Random hyperplanes through the mean of the pretrained features."""
+
+    def learn(self, features: np.ndarray, labels: np.ndarray, context: Context) -> dict[str, np.ndarray]:
+        planes = np.random.default_rng(context.seed).standard_normal((features.shape[1], context.task.bits))
+        return {"mean": features.mean(axis=0, dtype=np.float64), "planes": planes}
+
+    def project(self, features: np.ndarray) -> np.ndarray:
+        return (features - self.arrays["mean"]) @ self.arrays["planes"]
+
+
+@hookimpl
+def register() -> list[Method]:
+    return [
+        Method(
+            "lsh",
+            LSH,
+            summary="Random hyperplanes, with no labels",
+            citation="Charikar, Similarity Estimation Techniques from Rounding Algorithms, STOC 2002",
+            checked="a third party's code (cisip-FIRe)",
+            departures=("features are centred on the training mean",),
+        )
+    ]

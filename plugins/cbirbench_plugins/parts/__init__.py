@@ -1,0 +1,1 @@
+"""Attention blocks and hash layers, which combine with any deep method by name."""
