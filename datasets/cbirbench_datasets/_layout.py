@@ -2,8 +2,8 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from os.path import commonprefix
 from pathlib import Path
+from posixpath import commonpath, dirname
 
 from cbirbench import InputError, Item, Listing
 from cbirbench_datasets._masks import folders_of, pair_masks
@@ -19,7 +19,7 @@ def read_class_folders(root: Path) -> Listing:
     if not files:
         raise InputError(f"{root} holds no PNG, JPEG, TIFF, BMP, WebP or DICOM images. {_counted(skipped)}".strip())
     # Folders that only wrap everything, as archives make them, are no part of an id.
-    wrapping = len("".join(f"{name}/" for name in commonprefix([path.split("/")[:-1] for path in files])))
+    wrapping = len(f"{commonpath(list(set(map(dirname, files))))}/".lstrip("/"))
     files = {path[wrapping:]: file for path, file in files.items()}
     masks, mask_folders = pair_masks(files, skipped)
     folders = {path: folders_of(path) for path in masks}

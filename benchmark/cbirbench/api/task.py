@@ -13,6 +13,12 @@ class Task:
     feature_dim: int
     multi_label: bool = False
     has_masks: bool = False
+    output_size: int | None = None
+
+    @property
+    def outputs(self) -> int:
+        """The width of the `z` and `h` that a loss is given. For binary codes it is `bits`."""
+        return self.output_size or self.bits
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ import sys
 import typer
 
 from cbirbench.api.errors import InputError
-from cbirbench.cli import listing, run, score
+from cbirbench.cli import audit, cache, listing, run, score
 
 app = typer.Typer(
     help="Benchmark image retrieval methods on shared splits.",
@@ -18,6 +18,8 @@ app = typer.Typer(
 app.command("run")(run.command)
 app.command("list")(listing.command)
 app.command("score")(score.command)
+app.command("audit")(audit.command)
+app.add_typer(cache.app, name="cache")
 
 
 def main(arguments: list[str] | None = None) -> None:

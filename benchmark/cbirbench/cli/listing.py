@@ -9,10 +9,12 @@ from cbirbench.cli import options
 
 def command(plugin: options.Plugins = None, format: options.FormatOption = options.Format.table) -> None:
     """Show the methods with their parameters, the parts and the datasets, and where each came from."""
+    from cbirbench.data.console import results_only
     from cbirbench.registry.inventory import inventory
     from cbirbench.registry.plugins import Registry
 
-    found = inventory(Registry(plugin or ()))
+    with results_only():
+        found = inventory(Registry(plugin or ()))
     if format is options.Format.json:
         print(json.dumps(found, indent=2))
         return

@@ -74,12 +74,11 @@ def prepare(dataset: Dataset, items: Sequence[Item], image_size: int | None, reg
 
     described = [(item.id, sorted(set(item.labels)), item.group, item.part, item.fold) for item in items]
     fingerprint = digest([described, facts.pixels, facts.masks])
+    by_files = digest([described, facts.files, facts.masks])  # for JPEG, whose decoders differ
     if dataset.official_size not in (None, len(items)):
         notes.append(f"Not the official dataset: this copy has {len(items):,} of {dataset.official_size:,} images.")
-    elif dataset.reference and not regrouped:
-        # JPEG decoders differ, so a dataset is also known by its files.
-        if not {fingerprint, digest([described, facts.files, facts.masks])} & set(dataset.reference):
-            notes.append("Not the official dataset: this copy's images differ from the reference copy's.")
+    elif dataset.reference and not regrouped and {fingerprint, by_files}.isdisjoint(dataset.reference):
+        notes.append("Not the official dataset: this copy's images differ from the reference copy's.")
 
     classes = tuple(sorted({label for item in items for label in item.labels}))
     known_groups = any(item.group for item in items)

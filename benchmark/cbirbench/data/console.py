@@ -1,6 +1,8 @@
 """Progress and notices, on standard error."""
 
+import sys
 from collections.abc import Iterable, Iterator
+from contextlib import AbstractContextManager, redirect_stdout
 from typing import TypeVar
 
 from rich.console import Console
@@ -13,6 +15,11 @@ _bars_shown = True
 
 def tell(message: str) -> None:
     console.print(message)
+
+
+def results_only() -> AbstractContextManager[object]:
+    """Keep standard output for results, whatever plugins and libraries print."""
+    return redirect_stdout(sys.stderr)
 
 
 def hide_bars() -> None:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from cbirbench.api.errors import InputError
-from cbirbench.data.cache import cache_root
+from cbirbench.data.cache import section_folder
 from cbirbench.data.console import tell
 from cbirbench.data.files import made_once, remove
 
@@ -63,4 +63,4 @@ def _fetched(name: str, fetch: Callable[[Path], None], source: str) -> Path:
         except Exception as error:  # HTTP clients, checksums and archives each fail in their own way
             raise InputError(f"{name} could not be downloaded ({error}). {by_hand}") from error
 
-    return made_once(cache_root() / "downloads" / name, announced)
+    return made_once(section_folder("downloads") / name, announced)

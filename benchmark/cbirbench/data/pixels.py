@@ -15,7 +15,7 @@ from PIL import Image
 from cbirbench.api.dataset import Embedded, Item, Picture
 from cbirbench.api.errors import InputError
 from cbirbench.api.images import Rows
-from cbirbench.data.cache import cache_root
+from cbirbench.data.cache import section_folder
 from cbirbench.data.console import tracked
 from cbirbench.data.decoding import Unreadable, decode, decode_mask
 from cbirbench.data.digests import array_digest, digest, file_digest
@@ -74,7 +74,7 @@ class ImageCache:
     def __init__(self, items: Sequence[Item]) -> None:
         self.items = items
         stamps = [_VERSION, *((_stamp(item.image), _stamp(item.mask)) for item in items)]
-        self.folder = cache_root() / "images" / digest(stamps)
+        self.folder = section_folder("images") / digest(stamps)
         self._facts: Facts | None = None
 
     def facts(self, size: int) -> Facts:

@@ -1,19 +1,22 @@
 """Building blocks for plugins."""
 
 from cbirbench.api.loss import Scheduled, Trunk
-from cbirbench.nn.binary import label_codes, quantisation, random_class_codes, sign
+from cbirbench.nn.binary import quantisation, sign
+from cbirbench.nn.class_codes import ClassCodeLoss
 from cbirbench.nn.deep import DeepEncoder
 from cbirbench.nn.pairs import cosines, masked_mean, off_diagonal, pair_likelihood, squared_distances
 from cbirbench.nn.parts import Attention, ChannelConvolution, HashLayer
 from cbirbench.nn.shallow import ShallowEncoder
 from cbirbench.nn.state import load_module_state, module_state
-from cbirbench.nn.tuples import TupleLoss, Tuples, between, draw_tuples
+from cbirbench.nn.tuples import QuadrupletLoss, TupleLoss, Tuples, between, draw_tuples
 
 __all__ = [
     "Attention",
     "ChannelConvolution",
+    "ClassCodeLoss",
     "DeepEncoder",
     "HashLayer",
+    "QuadrupletLoss",
     "Scheduled",
     "ShallowEncoder",
     "Trunk",
@@ -22,14 +25,12 @@ __all__ = [
     "between",
     "cosines",
     "draw_tuples",
-    "label_codes",
     "load_module_state",
     "masked_mean",
     "module_state",
     "off_diagonal",
     "pair_likelihood",
     "quantisation",
-    "random_class_codes",
     "sign",
     "squared_distances",
 ]

@@ -63,8 +63,8 @@ class DeepEncoder(Encoder):
 
     def fit(self, train: TrainingImages, context: Context) -> None:
         self.build(context)
-        bits = context.task.bits or self.output_size(context.task)
-        self.trained_loss = self.loss(replace(context.task, bits=bits, feature_dim=self.hidden))
+        task, size = context.task, self.output_size(context.task)
+        self.trained_loss = self.loss(replace(task, bits=task.bits or size, feature_dim=self.hidden, output_size=size))
         context.train(
             self.network,
             self.trained_loss,

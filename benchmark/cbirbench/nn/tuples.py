@@ -1,5 +1,6 @@
 """Random triplets and quadruplets from inside a batch, so that each image needs one forward pass."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import torch
@@ -7,6 +8,7 @@ from torch import Tensor
 
 from cbirbench.api.component import param
 from cbirbench.api.loss import Batch, Loss
+from cbirbench.api.task import Task
 
 
 @dataclass(frozen=True)
@@ -51,10 +53,10 @@ def draw_tuples(labels: Tensor, draws: int) -> Tuples:
     return Tuples(anchor, rows[0], rows[1], rows[2], triplet, triplet & (remaining > 0))
 
 
-def between(matrix: Tensor, first: Tensor, second: Tensor) -> Tensor:
-    """`matrix[first, second]`, with a gradient that adds up in the same order on every run."""
-    places = first * matrix.shape[1] + second
-    return matrix.flatten().gather(0, places.flatten()).view(places.shape)
+def between(values: Tensor, first: Tensor, second: Tensor | None = None) -> Tensor:
+    """`values[first, second]`, or `values[first]`, with a gradient that adds up in the same order on every run."""
+    places = first if second is None else first * values.shape[1] + second
+    return values.flatten().gather(0, places.flatten()).view(places.shape)
 
 
 class TupleLoss(Loss):
@@ -64,3 +66,10 @@ class TupleLoss(Loss):
 
     def tuples(self, batch: Batch) -> Tuples:
         return draw_tuples(batch.labels, self.draws)
+
+
+class QuadrupletLoss(TupleLoss):
+    @classmethod
+    def remarks(cls, task: Task) -> Iterable[str]:
+        if task.classes == 2:
+            yield "with two classes there is no second negative, so only the first hinge is kept"

@@ -1,8 +1,6 @@
 """An experiment from end to end, for the command and for Python alike."""
 
-import sys
 from collections.abc import Sequence
-from contextlib import redirect_stdout
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -10,7 +8,7 @@ import torch
 
 from cbirbench.api.errors import RunError
 from cbirbench.api.method import Method
-from cbirbench.data.console import tell
+from cbirbench.data.console import results_only, tell
 from cbirbench.reports.boards import Board, boards_of
 from cbirbench.reports.leaderboard import write_leaderboard
 from cbirbench.reports.summaries import summaries
@@ -48,7 +46,7 @@ def run(methods: Sequence[str | Method], bits: Sequence[int] = (64,), **options:
 
 
 def run_experiment(experiment: Experiment) -> Results:
-    with redirect_stdout(sys.stderr):  # what plugins and libraries print is not a result
+    with results_only():
         specs = plan(experiment)
         store = Store(experiment.out.absolute())
         store.create()

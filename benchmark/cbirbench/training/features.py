@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from cbirbench.api.images import Rows, View
-from cbirbench.data.cache import cache_root
+from cbirbench.data.cache import section_folder
 from cbirbench.data.catalogue import Catalogue
 from cbirbench.data.console import tell
 from cbirbench.data.digests import digest
@@ -58,4 +58,4 @@ def cached_features(
     # The hardware is in the key because the time is charged to runs that name their own.
     chip = torch.cuda.get_device_name(device) if device.type == "cuda" else f"{device.type} {processor()}"
     key = [_VERSION, catalogue.pixel_digest, catalogue.image_size, asdict(weights), asdict(stored), chip]
-    return FeatureRows(made_once(cache_root() / "features" / digest(key), compute), rows, stored != view)
+    return FeatureRows(made_once(section_folder("features") / digest(key), compute), rows, stored != view)

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from cbirbench.api.errors import InputError
-from cbirbench.data.cache import cache_root
+from cbirbench.data.cache import section_folder
 from cbirbench.data.console import tell
 from cbirbench.data.digests import digest, file_digest
 from cbirbench.data.files import made_once
@@ -24,14 +24,14 @@ class Weights:
 
     @property
     def file(self) -> Path:
-        return cache_root() / "weights" / f"{self.hash}.safetensors"
+        return section_folder("weights") / f"{self.hash}.safetensors"
 
 
 def find_weights(backbone: str, file: Path | None) -> Weights:
     """From `file`, or else from the Hugging Face hub. Once they are cached, timm is not even imported."""
     if file is not None and not file.is_file():
         raise InputError(f"--weights {file} is not a file. Give the backbone's model.safetensors.")
-    entry = cache_root() / "weights" / f"{digest([backbone, file and file_digest(file)])}.json"
+    entry = section_folder("weights") / f"{digest([backbone, file and file_digest(file)])}.json"
     return Weights(**json.loads(made_once(entry, partial(_admit, backbone, file)).read_bytes()))
 
 

@@ -18,7 +18,7 @@ class DPSH(Loss):
 
     def __init__(self, task: Task) -> None:
         super().__init__(task)
-        self.register_buffer("bank", torch.zeros(task.train_size, task.bits))
+        self.register_buffer("bank", torch.zeros(task.train_size, task.outputs))
         self.register_buffer("bank_targets", torch.zeros(task.train_size, task.classes))
 
     def forward(self, outputs: Outputs, batch: Batch) -> Tensor:
@@ -37,7 +37,7 @@ def register() -> list[Method]:
             DeepEncoder,
             DPSH,
             summary="Pairwise likelihood against a bank of all training images",
-            citation="Li, Wang and Kang, Feature Learning Based Deep Supervised Hashing with Pairwise Labels, IJCAI 2016",
+            citation="Li et al., Feature Learning Based Deep Supervised Hashing with Pairwise Labels, IJCAI 2016",
             checked="the authors' code",
         )
     ]

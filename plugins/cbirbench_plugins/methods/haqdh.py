@@ -5,27 +5,21 @@ As printed, the loss is 0 when every image has the same code: all cosines are 1,
 """
 
 import math
-from collections.abc import Iterable
 
 from torch import Tensor
 
-from cbirbench import Batch, Method, Outputs, Task, hookimpl, param
-from cbirbench.nn import DeepEncoder, TupleLoss, between, cosines, masked_mean, sign, squared_distances
+from cbirbench import Batch, Method, Outputs, hookimpl, param
+from cbirbench.nn import DeepEncoder, QuadrupletLoss, between, cosines, masked_mean, sign, squared_distances
 
 CITATION = "An Adaptive Attention-Driven Quadruplet Deep Hashing Method for Retrieving Histopathological Images"
 
 
-class HAQDH(TupleLoss):
+class HAQDH(QuadrupletLoss):
     """Quadruplet hinges whose margins grow as a negative pair turns apart."""
 
     beta = param(0.3, "the scale of the margin", low=0, tune=(0.1, 1.0))
     gamma = param(0.1, "the weight of the quantisation term", low=0, tune=(0.01, 1.0))
     per_bit = param(True, "divide every distance by the number of bits")
-
-    @classmethod
-    def remarks(cls, task: Task) -> Iterable[str]:
-        if task.classes == 2:
-            yield "with two classes there is no second negative, so only the first hinge is kept"
 
     def forward(self, outputs: Outputs, batch: Batch) -> Tensor:
         h, t = outputs.h, self.tuples(batch)  # (B, K); each member of t is (B, draws)
@@ -40,7 +34,7 @@ class HAQDH(TupleLoss):
             return (near + between(slack, u, v)).relu()  # eq. 4
 
         def penalty(member: Tensor) -> Tensor:
-            return self.gamma * off_sign.expand(len(h), -1).gather(1, member)  # eq. 7
+            return self.gamma * between(off_sign, member)  # eq. 7
 
         first = hinge(t.anchor, t.negative) + penalty(t.anchor) + penalty(t.positive) + penalty(t.negative)
         second = hinge(t.anchor, t.second_negative) + hinge(t.negative, t.second_negative) + penalty(t.second_negative)

@@ -1,0 +1,35 @@
+"""`bench audit`."""
+
+import json
+import re
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from cbirbench.cli import options
+
+
+def command(
+    dataset: Annotated[str, Argument(metavar="NAME|FOLDER|FILE.csv")],
+    data_dir: options.DataDir = None,
+    split: options.SplitName = None,
+    group_from: options.GroupFrom = None,
+    plugin: options.Plugins = None,
+    out: Annotated[Path, Option(metavar="DIR", help="Where the contact sheet goes.")] = Path("results"),
+    format: options.FormatOption = options.Format.table,
+) -> None:
+    """Count a dataset's images, and look for copies, leaking groups and unreadable files."""
+    from cbirbench.data.audit import audit
+    from cbirbench.data.console import results_only, tell
+    from cbirbench.registry.plugins import Registry
+    from cbirbench.reports.audit import as_text, write_contact_sheet
+
+    with results_only():
+        found = audit(Registry(plugin or (), ["cbirbench.datasets"]).dataset(dataset), data_dir, split, group_from)
+    summary = found.summary()
+    print(json.dumps(summary, indent=2) if format is options.Format.json else as_text(summary))
+    if found.exact or found.near:
+        sheet = out / ("-".join(["audit", *re.findall(r"\w+", found.catalogue.title)]) + ".html")
+        write_contact_sheet(found, sheet)
+        tell(f"The contact sheet is {sheet}. It shows the images and their names, so keep it as private as they are.")

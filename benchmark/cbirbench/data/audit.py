@@ -1,0 +1,136 @@
+"""The leak audit: what is in a dataset, and what is in it twice."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from cbirbench.api.dataset import Dataset
+from cbirbench.api.errors import InputError
+from cbirbench.api.images import Rows
+from cbirbench.data.catalogue import Catalogue, class_counts, list_items, prepare
+from cbirbench.data.groups import shown_path
+from cbirbench.data.near_copies import near_copies
+from cbirbench.data.pixels import UnreadableImages
+from cbirbench.data.splits import NO_GROUPS, Split, default_repeats, raw_split, split_names
+
+
+@dataclass(frozen=True)
+class Finding:
+    """Images that are the same, or nearly."""
+
+    rows: Sequence[int]
+    across_parts: bool
+    different_labels: bool
+    correlation: float | None = None  # of a near copy
+
+
+@dataclass(frozen=True)
+class Audit:
+    catalogue: Catalogue
+    pixels: Rows
+    split: str
+    parts: list[str]  # of each image
+    exact: list[Finding]
+    near: list[Finding]
+    duplicated_queries: int
+    shared_groups: list[str] | None
+    unreadable: list[str]
+    notes: list[str]
+
+    def summary(self) -> dict[str, Any]:
+        items = self.catalogue.items
+        by_part = defaultdict(list)
+        for item, part in zip(items, self.parts, strict=True):
+            by_part[part].append(item)
+        return {
+            "dataset": self.catalogue.title,
+            "split": self.split,
+            "images": len(items),
+            "distinct_images": len(np.unique(self.catalogue.copies)),
+            "classes": class_counts(items),
+            "parts": {part: class_counts(by_part[part]) for part in sorted(by_part)},
+            "masks": sum(item.mask is not None for item in items),
+            "groups": len({item.group for item in items} - {None}) or None,
+            "queries_duplicated_in_database": self.duplicated_queries,
+            "groups_on_both_sides": self.shared_groups,
+            "exact_copies": self._described(self.exact),
+            "near_copies": self._described(self.near),
+            "unreadable": self.unreadable,
+            "notes": self.notes,
+        }
+
+    def _described(self, findings: list[Finding]) -> dict[str, Any]:
+        return {
+            "within_parts": sum(not finding.across_parts for finding in findings),
+            "across_parts": sum(finding.across_parts for finding in findings),
+            "with_different_labels": sum(finding.different_labels for finding in findings),
+            "sets": [[shown_path(self.catalogue.items[row]) for row in finding.rows] for finding in findings],
+        }
+
+
+def audit(dataset: Dataset, data_dir: Path | None, split: str | None, group_from: str | None) -> Audit:
+    """A given split is audited as it is given, before any query is dropped from it."""
+    items, unreadable = list_items(dataset, data_dir, group_from), {}
+    try:
+        catalogue = prepare(dataset, items, None, group_from is not None)
+    except UnreadableImages as error:
+        unreadable = error.problems
+        if len(unreadable) == len(items):
+            raise
+        catalogue = prepare(dataset, [i for i in items if i.id not in unreadable], None, group_from is not None)
+    name, notes = split or split_names(catalogue)[0], [*catalogue.notes]
+    try:
+        splits = [raw_split(catalogue, name, repeat) for repeat in range(default_repeats(catalogue, name))]
+    except InputError as error:
+        if split is not None:
+            raise
+        splits, notes = [], [*notes, str(error)]
+    parts = _parts(catalogue, name, splits)
+
+    def finding(rows: Sequence[int], correlation: float | None = None) -> Finding:
+        labels = {frozenset(catalogue.items[row].labels) for row in rows}
+        return Finding(rows, len({parts[row] for row in rows}) > 1, len(labels) > 1, correlation)
+
+    same = defaultdict(list)
+    for row, first in enumerate(catalogue.copies.tolist()):
+        same[first].append(row)
+    pixels = catalogue.images.pixels(catalogue.image_size, np.arange(len(catalogue)))
+    near = []
+    for first, second, correlation in near_copies(pixels, np.array(list(same))):
+        # Of images that have exact copies too, show two that are in different parts, if there are such.
+        one, other = ({parts[row]: row for row in same[end]} for end in (first, second))
+        apart = ((one[a], other[b]) for a in one for b in other if a != b)
+        near.append(finding(next(apart, (first, second)), correlation))
+    return Audit(
+        catalogue,
+        pixels,
+        name,
+        parts,
+        [finding(rows) for rows in same.values() if len(rows) > 1],
+        near,
+        sum(int(split.seen_in_queries(catalogue.copies).sum()) for split in splits),
+        _shared_groups(catalogue, splits),
+        list(unreadable.values()),
+        notes + [NO_GROUPS] * (catalogue.groups is None),
+    )
+
+
+def _parts(catalogue: Catalogue, name: str, splits: list[Split]) -> list[str]:
+    if name in ("given", "official"):
+        return [f"fold {item.fold}" if item.fold else item.part or "train" for item in catalogue.items]
+    parts = np.full(len(catalogue), "unused", object)
+    for split in splits[:1]:
+        parts[split.database], parts[split.queries] = "database", "test"
+        parts[split.train] = "train"
+    return list(parts)
+
+
+def _shared_groups(catalogue: Catalogue, splits: list[Split]) -> list[str] | None:
+    if catalogue.groups is None:
+        return None
+    rows = [row for split in splits for row in split.queries[split.seen_in_queries(catalogue.groups)]]
+    return sorted({str(catalogue.items[row].group) for row in rows})

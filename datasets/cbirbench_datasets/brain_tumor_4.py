@@ -1,0 +1,28 @@
+"""The `brain-tumor-4` dataset."""
+
+from pathlib import Path
+
+from cbirbench import Dataset, Listing, download_from_kaggle, hookimpl
+from cbirbench_datasets._layout import read_class_folders
+from cbirbench_datasets._walking import locate
+
+
+class BrainTumor4(Dataset):
+    """3,264 brain MRI slices in 4 classes. 251 of its 394 test images are also training images."""
+
+    name = "brain-tumor-4"
+    citation = "Bhuvaji, Kadam, Bhumkar, Dedge and Kanchan, Brain Tumor Classification (MRI), Kaggle, 2020"
+    licence = "as stated on its Kaggle page"
+    image_size = 224
+    augment = "flip"
+    official_size = 3264
+
+    def listing(self, data_dir: Path | None) -> Listing:
+        root = data_dir or download_from_kaggle(self.name, "sartajbhuvaji/brain-tumor-classification-mri")
+        expected = "the folders Training and Testing, with glioma_tumor and three more classes in each"
+        return read_class_folders(locate(self.name, root, "Testing/glioma_tumor", expected))
+
+
+@hookimpl
+def register() -> list:
+    return [BrainTumor4]

@@ -1,0 +1,46 @@
+"""ATH: Fang, Fu and Liu, "Deep triplet hashing network for case-based medical image retrieval", Medical Image
+Analysis, 2021.
+
+Its attention gates the protocol's backbone, not a small network trained from scratch. The authors' code ranks real
+outputs; here their signs are ranked, as for every hashing method.
+"""
+
+from torch import Tensor, nn
+
+from cbirbench import Batch, Method, Outputs, Task, hookimpl
+from cbirbench.nn import DeepEncoder, TupleLoss, between, masked_mean, squared_distances
+
+
+class ATH(TupleLoss):
+    """A triplet hinge, plus the cross-entropy of a second head for each of the three images."""
+
+    def __init__(self, task: Task) -> None:
+        super().__init__(task)
+        self.classifier = nn.Linear(task.feature_dim, task.classes)
+
+    def forward(self, outputs: Outputs, batch: Batch) -> Tensor:
+        bits, t = self.task.bits, self.tuples(batch)
+        distance = squared_distances(outputs.z) / bits  # (B, B)
+        hinge = (bits / 2 + between(distance, t.anchor, t.positive) - between(distance, t.anchor, t.negative)).relu()
+        entropy = nn.functional.cross_entropy(self.classifier(outputs.features), batch.labels, reduction="none")
+        entropies = between(entropy, t.anchor) + between(entropy, t.positive) + between(entropy, t.negative)
+        return masked_mean(hinge + entropies, t.triplet)
+
+
+@hookimpl
+def register() -> list[Method]:
+    return [
+        Method(
+            "ath",
+            DeepEncoder,
+            ATH,
+            settings={"attention": "spatial"},
+            summary="Spatial attention, with a triplet and cross-entropy loss",
+            citation="Fang, Fu and Liu, Medical Image Analysis, 2021",
+            checked="the authors' code",
+            departures=(
+                "the protocol's backbone, for a small network from scratch",
+                "signs are ranked, not real outputs",
+            ),
+        )
+    ]
