@@ -3,38 +3,50 @@
 import numpy as np
 from numba import njit
 
-_CHUNK = 32
+_CHUNK = 64
+_ROW = (1 << 32) - 1
 
 
 @njit(nogil=True, cache=True)
-def _sink(values: np.ndarray, rows: np.ndarray, size: int, value: float, row: int) -> None:
-    """Put an entry in place of the top of a heap whose top is the farthest, or of equals the latest."""
+def _ordered(bits: int) -> int:
+    """A float32's bits as an integer that sorts as the float does, with both zeros alike."""
+    sign = bits >> 31
+    return ((bits & 0x7FFFFFFF) ^ sign) - sign
+
+
+@njit(nogil=True, cache=True)
+def _sink(heap: np.ndarray, size: int, key: int) -> None:
+    """Put a key in place of the top of a heap whose top is its greatest."""
     parent = 0
-    while (child := 2 * parent + 1) < size:
-        if child + 1 < size and (values[child + 1], rows[child + 1]) > (values[child], rows[child]):
-            child += 1
-        if (values[child], rows[child]) <= (value, row):
+    while 2 * parent + 1 < size:
+        child = 2 * parent + 1
+        child += heap[min(child + 1, size - 1)] > heap[child]
+        if heap[child] <= key:
             break
-        values[parent], rows[parent] = values[child], rows[child]
+        heap[parent] = heap[child]
         parent = child
-    values[parent], rows[parent] = value, row
+    heap[parent] = key
 
 
 @njit(nogil=True, cache=True)
 def lowest(distances: np.ndarray, out_distances: np.ndarray, out_rows: np.ndarray) -> None:
-    """Fill the outputs nearest first, with ties in row order."""
-    k = out_rows.shape[1]
+    """Fill the outputs nearest first, with ties in row order. A key is the distance, then the row."""
+    k, as_bits = out_rows.shape[1], distances.view(np.int32)
     for query in range(len(distances)):
-        values, rows = out_distances[query], out_rows[query]
-        values[:], rows[:] = np.inf, distances.shape[1]
+        heap, limit = out_rows[query], np.float32(np.inf)
+        heap[:] = np.iinfo(np.int64).max
         for start in range(0, distances.shape[1], _CHUNK):
-            chunk, limit, found = distances[query, start : start + _CHUNK], values[0], False
+            chunk, found = distances[query, start : start + _CHUNK], start < k
             for i in range(len(chunk)):
-                found |= chunk[i] <= limit
-            for i in range(len(chunk) if found else 0):
-                if (chunk[i], start + i) < (values[0], rows[0]):
-                    _sink(values, rows, k, chunk[i], start + i)
-        for size in range(k - 1, 0, -1):
-            value, row = values[size], rows[size]
-            values[size], rows[size] = values[0], rows[0]
-            _sink(values, rows, size, value, row)
+                found |= chunk[i] < limit
+            if found:
+                for row in range(start, start + len(chunk)):
+                    key = _ordered(np.int64(as_bits[query, row])) << 32 | row
+                    if key < heap[0]:
+                        _sink(heap, k, key)
+                if start + _CHUNK >= k:
+                    limit = distances[query, heap[0] & _ROW]
+        for size in range(k - 1, -1, -1):
+            top = heap[0] & _ROW
+            _sink(heap, size, heap[size])
+            heap[size], out_distances[query, size] = top, distances[query, top]

@@ -1,0 +1,88 @@
+import json
+import os
+from dataclasses import dataclass
+
+import pytest
+from hypothesis import settings
+from support import BACKBONE, class_folders
+
+settings.register_profile("quick", derandomize=True, deadline=None, max_examples=60, database=None)
+settings.load_profile("quick")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _own_cache(tmp_path_factory):
+    os.environ["CBIRBENCH_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+    os.environ["HF_HUB_OFFLINE"] = "1"
+
+
+@pytest.fixture(autouse=True)
+def _in_tmp_path(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def empty_cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("CBIRBENCH_CACHE", str(tmp_path / "cache"))
+    return tmp_path / "cache"
+
+
+@pytest.fixture(scope="session")
+def weights(tmp_path_factory):
+    """A tiny backbone with random weights, and batch norm statistics that suit images."""
+    import timm
+    import torch
+    from safetensors.torch import save_file
+
+    torch.manual_seed(0)
+    model = timm.create_model(BACKBONE, num_classes=0)
+    with torch.no_grad():
+        for _ in range(40):
+            model(torch.randn(16, 3, 32, 32) + torch.randn(16, 3, 1, 1))
+    file = tmp_path_factory.mktemp("weights") / "model.safetensors"
+    save_file(model.state_dict(), file)
+    return file
+
+
+@pytest.fixture(scope="session")
+def images(tmp_path_factory):
+    """Three classes of 20 images. Tests must not change it."""
+    return class_folders(tmp_path_factory.mktemp("data") / "images", each=20)
+
+
+@pytest.fixture
+def small(images, weights):
+    """Options of `cbirbench.run` for a run of about a tenth of a second."""
+    sizes = {"image_size": 32, "epochs": 2, "batch_size": 16, "threads": 1}
+    return {"dataset": images, "backbone": BACKBONE, "weights": weights, "protocol": "frozen", "device": "cpu"} | sizes
+
+
+@pytest.fixture
+def flags(small):
+    """The same for `bench run`. An option that is given again later wins."""
+    return [text for name, value in small.items() for text in (f"--{name.replace('_', '-')}", str(value))]
+
+
+@dataclass
+class Ended:
+    status: int
+    out: str
+    err: str
+
+    @property
+    def json(self):
+        assert self.status == 0, self.err
+        return json.loads(self.out)
+
+
+@pytest.fixture
+def bench(capsys):
+    from cbirbench.cli import main
+
+    def call(*arguments):
+        capsys.readouterr()
+        with pytest.raises(SystemExit) as ended:
+            main([str(argument) for argument in arguments])
+        return Ended(ended.value.code or 0, *capsys.readouterr())
+
+    return call

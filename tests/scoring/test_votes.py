@@ -1,0 +1,58 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from sklearn.metrics import precision_recall_fscore_support
+from sklearn.neighbors import KNeighborsClassifier
+
+import cbirbench
+from cbirbench.scoring.health import code_health
+from cbirbench.scoring.metrics import evaluate
+from cbirbench.scoring.relevance import Relevance
+from cbirbench.scoring.votes import vote
+
+
+def shares(distances, labels, classes=3):
+    out = np.empty((1, 3, classes))
+    vote(np.array([distances], np.float32), np.array(labels, np.int32), out)
+    return out[0].tolist()
+
+
+def test_tied_images_share_the_places_that_are_left():
+    # The top 3 is one image of class 0, and two places shared by three of class 1 and one of class 2.
+    assert shares([0, 1, 1, 1, 1, 9], [0, 1, 1, 1, 2, 0]) == [[1, 0, 0], [0, 1, 0], [0, 1, 0]]
+
+
+def test_classes_that_draw_share_the_prediction():
+    assert shares([1, 1], [0, 2]) == [[0.5, 0, 0.5]] * 3
+
+
+@given(st.lists(st.tuples(st.integers(0, 4), st.integers(0, 2)), min_size=1, max_size=12), st.randoms())
+def test_row_order_does_not_change_a_vote(rows, random):
+    assert shares(*zip(*rows, strict=True)) == shares(*zip(*random.sample(rows, len(rows)), strict=True))
+
+
+@pytest.mark.parametrize("voters", [1, 3, 5])
+def test_without_ties_it_agrees_with_scikit_learn(voters):
+    rng = np.random.default_rng(0)
+    labels = (rng.random(260) < 0.3).astype(np.int32)
+    vectors = rng.normal(size=(260, 4)) + labels[:, None]
+    index = cbirbench.create_index("l2")
+    index.build(vectors[60:])
+    result = evaluate(index, vectors[:60], Relevance(labels[:60], labels[60:], 2), [1], detailed=True)
+    predicted = KNeighborsClassifier(voters).fit(vectors[60:], labels[60:]).predict(vectors[:60])
+    expected = precision_recall_fscore_support(labels[:60], predicted)
+    for metric, values in zip(("precision", "recall", "f1"), expected, strict=False):
+        assert result.by_class[f"vote{voters}-{metric}"] == pytest.approx(values)
+    assert result.metrics[f"vote{voters}-accuracy"] == pytest.approx((predicted == labels[:60]).mean())
+
+
+def test_health_counts_codes_and_dead_bits():
+    codes = cbirbench.pack([[1, 0, 0, 1], [1, 1, 0, 1], [1, 0, 0, 1], [1, 1, 0, 0]])
+    assert code_health(codes, np.array([0, 1, 0, 1])) == (3, 2, False)
+    assert code_health(codes[[0, 0, 0, 0]], np.array([0, 1, 0, 1])) == (1, 4, True)
+
+
+def test_one_code_for_a_very_common_class_is_no_collapse():
+    labels = np.array([0] * 96 + [1] * 4)
+    assert code_health(cbirbench.pack(labels[:, None]), labels) == (2, 0, False)
