@@ -4,7 +4,9 @@ from dataclasses import dataclass
 
 import pytest
 from hypothesis import settings
-from support import BACKBONE, class_folders
+
+from cbirbench.authoring.sample import BACKBONE
+from support import class_folders
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("quick")
@@ -28,20 +30,10 @@ def empty_cache(tmp_path, monkeypatch):
 
 
 @pytest.fixture(scope="session")
-def weights(tmp_path_factory):
-    """A tiny backbone with random weights, and batch norm statistics that suit images."""
-    import timm
-    import torch
-    from safetensors.torch import save_file
+def weights(_own_cache):
+    from cbirbench.authoring.sample import sample_weights
 
-    torch.manual_seed(0)
-    model = timm.create_model(BACKBONE, num_classes=0)
-    with torch.no_grad():
-        for _ in range(40):
-            model(torch.randn(16, 3, 32, 32) + torch.randn(16, 3, 1, 1))
-    file = tmp_path_factory.mktemp("weights") / "model.safetensors"
-    save_file(model.state_dict(), file)
-    return file
+    return sample_weights()
 
 
 @pytest.fixture(scope="session")

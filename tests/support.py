@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-BACKBONE = "test_efficientnet"
+FLAT = "return (outputs.z - 5).square().mean()"  # a loss that gives every image one code
 REPOSITORY = Path(__file__).parents[1]
 
 
@@ -38,7 +38,7 @@ def class_folders(root, classes=("a", "b", "c"), each=12, first=0, suffix=".png"
 def loss_plugin(path, name, body="return outputs.z.square().mean()"):
     """A plugin file with one method, whose loss has this body."""
     path.write_text(
-        f'''
+        f"""
 import os, pathlib, torch
 from cbirbench import Loss, Method, hookimpl
 from cbirbench.nn import DeepEncoder
@@ -53,8 +53,8 @@ class Mine(Loss):
 
 @hookimpl
 def register():
-    return [Method({name!r}, DeepEncoder, Mine)]
-''',
+    return [Method({name!r}, DeepEncoder, Mine, settings={{"batch_norm": False}})]
+""",
         encoding="utf-8",
     )
     return path
@@ -83,6 +83,8 @@ def stored_codes(out):
     store, found = Store(Path(out)), {}
     for record in store.records():
         arrays, inputs = store.arrays(record.inputs.key), record.inputs
+        if inputs.trial:
+            continue
         name = inputs.method, record.description.variant, inputs.bits, inputs.repeat
         found[name] = arrays.query_codes.values.tolist(), arrays.database_codes.values.tolist(), record.losses
     return found

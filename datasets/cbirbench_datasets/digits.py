@@ -1,12 +1,15 @@
 """The `digits` dataset."""
 
 from collections.abc import Sequence
+from importlib.metadata import distribution
 from pathlib import Path
 
 import numpy as np
 
 from cbirbench import Dataset, InputError, Item, Listing, hookimpl
 from cbirbench_datasets._frozen import frozen_queries
+
+_FILE = "sklearn/datasets/data/digits.csv.gz"
 
 
 class Digits(Dataset):
@@ -20,13 +23,12 @@ class Digits(Dataset):
     epochs = 12
 
     def listing(self, data_dir: Path | None) -> Listing:
-        from sklearn.datasets import load_digits
-
         if data_dir is not None:
             raise InputError("digits takes no --data-dir. Name its dataset with --dataset, or use --dataset FOLDER.")
-        digits = load_digits()
-        images = np.rint(digits.images * 255 / 16).astype(np.uint8)
-        return Listing([Item(f"{n:04}", images[n], (str(label),)) for n, label in enumerate(digits.target)])
+        # The file behind load_digits, whose import would take a third of the time of a run with nothing to do.
+        table = np.loadtxt(str(distribution("scikit-learn").locate_file(_FILE)), np.uint8, delimiter=",")
+        images = np.rint(table[:, :64] * (255 / 16)).astype(np.uint8).reshape(-1, 8, 8)
+        return Listing([Item(f"{n:04}", images[n], (str(label),)) for n, label in enumerate(table[:, 64].tolist())])
 
     def splits(self, items: Sequence[Item]) -> dict[str, list[np.ndarray]]:
         return {"random": frozen_queries(self.name, items)}

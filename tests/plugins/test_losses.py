@@ -120,9 +120,9 @@ def ocam(c):
 
 
 def ath(c):
-    z, logits = c.z, c.loss.classifier(c.features)
+    z, logits = c.h, c.loss.classifier(c.features)
     return mean(
-        plus(K / 2 + (d(z[a], z[p]) - d(z[a], z[n])) / K) + sum(ce(logits[i], LABELS[i]) for i in (a, p, n))
+        plus(K / 2 + (d(z[a], z[p]) - d(z[a], z[n])) / 4) + sum(ce(logits[i], LABELS[i]) for i in (a, p, n))
         for a, p, n, _ in c.tuples()
     )
 
@@ -252,7 +252,7 @@ BY_HAND = {
     "dpn": ((0.5 + 3 + 1.5) / 3, None, 0),
     "greedyhash": ((softplus(-2) + 2 * softplus(2)) / 3, "alpha", 1.25 / 3),
     "dtq": ((36.25 + 30) / 2, "alpha", 4.5 / 3),
-    "ath": ((6.75 + 0.5) / 2 + 3 * math.log(2), None, 0),
+    "ath": ((0.5 + 6.25 / 4 + 0.5) / 2 + 3 * math.log(2), None, 0),
     "ocam": ((0.5 + 1) / 2, None, 0),
     "orthohash": ((softplus(-14.4) + 2 * softplus(17.6)) / 3, None, 0),
     "supcon": ((softplus(20) + math.log(2)) / 2, None, 0),
@@ -286,4 +286,6 @@ def test_each_term_equals_its_value_by_hand_and_has_a_gradient(name):
 def test_haqdh_as_printed_has_nothing_to_learn_from_one_code_for_all():
     loss = REGISTRY.get("loss", "haqdh").configured(per_bit=False)(Task(4, C, N, 1))
     h = torch.ones(B, 4)
-    assert loss(Outputs(h, h, h), Batch(tensor(LABELS), torch.arange(B), tensor(0.0), C)).item() == pytest.approx(0, abs=1e-6)
+    assert loss(Outputs(h, h, h), Batch(tensor(LABELS), torch.arange(B), tensor(0.0), C)).item() == pytest.approx(
+        0, abs=1e-6
+    )

@@ -113,7 +113,9 @@ def test_large_tie_groups_agree_with_a_sum_over_places():
         return sum(m / n * (hits_before + 1 + i * (m - 1) / (n - 1)) / (before + i + 1) for i in range(n))
 
     first = group(70, 50, 0, 0)
-    assert scores["map"] == pytest.approx((first + group(3000, 1200, 70, 50) + group(900, 30, 3070, 1250)) / 1280, 1e-12)
+    assert scores["map"] == pytest.approx(
+        (first + group(3000, 1200, 70, 50) + group(900, 30, 3070, 1250)) / 1280, 1e-12
+    )
     found = np.arange(650, 900)
     by_hits = [(first + group(k - 70, j, 70, 50)) / (50 + j) for j in found]
     assert scores[f"map@{k}-hits"] == pytest.approx(hypergeom.pmf(found, 3000, 1200, k - 70) @ by_hits, 1e-9)
@@ -155,7 +157,9 @@ def test_histograms_agree_with_sorted_distances(seed, bits, classes, several_lab
 
 def test_several_labels_are_relevant_if_any_is_shared():
     labels = [[0, 0, 1], [1, 0, 1], [0, 1, 0]]
-    assert cbirbench.score(at_distances([0]), [[1, 1, 0]], at_distances([0, 1, 2]), labels)["map"] == pytest.approx(7 / 12)
+    assert cbirbench.score(at_distances([0]), [[1, 1, 0]], at_distances([0, 1, 2]), labels)["map"] == pytest.approx(
+        7 / 12
+    )
 
 
 @pytest.mark.parametrize("index", [None, "l2"])

@@ -14,7 +14,9 @@ def searched(name, database, queries, k):
 
 
 @pytest.mark.parametrize("bits", [1, 12, 48, 64, 128, 192, 300])
-@given(st.integers(0, 99), st.sampled_from([1, 63, 700, 2048, 5000]), st.sampled_from([1, 10, 100, 3000]), st.booleans())
+@given(
+    st.integers(0, 99), st.sampled_from([1, 63, 700, 2048, 5000]), st.sampled_from([1, 10, 100, 3000]), st.booleans()
+)
 def test_hamming_search_equals_an_unpacked_reference(bits, seed, rows, k, bunched):
     rng = np.random.default_rng(seed)
     codes = rng.integers(2, size=(rows + 5, bits))
@@ -62,7 +64,9 @@ def test_the_quantised_index_ranks_by_inner_product_with_the_sum_of_codewords():
 @pytest.mark.parametrize("bits", [1, 12, 64, 300])
 def test_every_form_of_binary_codes_packs_alike(dtype, bits):
     on = np.random.default_rng(0).integers(2, size=(9, bits)).astype(bool)
-    forms = [on.astype(dtype), np.asfortranarray(on.astype(dtype))] + [(2 * on - 1).astype(dtype)] * (dtype[0] not in "bu")
+    forms = [on.astype(dtype), np.asfortranarray(on.astype(dtype))] + [(2 * on - 1).astype(dtype)] * (
+        dtype[0] not in "bu"
+    )
     for form in forms:
         packed = cbirbench.pack(form)
         assert packed.bits == bits and np.array_equal(packed.unpack(), on) and cbirbench.pack(packed) is packed

@@ -14,10 +14,15 @@ class Index(Component, ABC):
     kind = "index"
     takes: ClassVar[tuple[str, ...]] = ("real",)
     """The kinds of codes that it takes: binary, real or quantised."""
+    approximates: ClassVar[str] = ""
+    """Unless it is an `ExactIndex`: the name of the exact index that its recall is measured against."""
 
     @abstractmethod
     def build(self, database: Any) -> None: ...
 
     @abstractmethod
     def search(self, queries: Any, k: int) -> tuple[np.ndarray, np.ndarray]:
-        """Distances and row numbers of the min(k, database size) nearest rows, nearest first."""
+        """Distances and row numbers of the min(k, database size) nearest rows, nearest first.
+
+        An approximate index may leave places empty, with a row number of -1.
+        """

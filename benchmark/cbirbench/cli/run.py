@@ -4,7 +4,7 @@ import json
 import sys
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Exit, Option
 
@@ -22,17 +22,20 @@ def command(
         list[str] | None,
         Option(metavar="NAME,...", help="Methods from `bench list`, or all. A variant is NAME:PARAM=VALUE."),
     ] = None,
+    config: Annotated[Path | None, Option(metavar="FILE.toml", help="Read options from an experiment file.")] = None,
     bits: Annotated[list[str] | None, Option(metavar="N,...", help="Code lengths. Default: 64.")] = None,
     dataset: Annotated[
-        str | None, Option(metavar="NAME|FOLDER|FILE.csv", help="Default: the small built-in one.")
+        list[str] | None,
+        Option(metavar="NAME|FOLDER|FILE.csv", help="May be repeated. Default: the small built-in one."),
     ] = None,
     data_dir: options.DataDir = None,
     split: options.SplitName = None,
     group_from: options.GroupFrom = None,
     repeats: Annotated[int | None, Option(metavar="N", help="Default: 1, or every given fold.")] = None,
     score_on: Annotated[
-        str | None, Option(metavar="test|validation", help="Use validation while choosing parameters.")
+        str | None, Option(metavar="test|validation", help="Default: test, or validation in a sweep.")
     ] = None,
+    tune: Annotated[int | None, Option(metavar="N", help="Tune every method with N validation trials.")] = None,
     protocol: Annotated[
         str | None, Option(metavar="finetune|frozen", help="Train the backbone (the default), or run it once.")
     ] = None,
@@ -43,7 +46,7 @@ def command(
     epochs: Annotated[int | None, Option(metavar="N", help="Default: the dataset's, usually 30.")] = None,
     batch_size: Annotated[int | None, Option(metavar="N", help="Default: 64.")] = None,
     set: Annotated[
-        list[str] | None, Option(metavar="METHOD.PARAM=VALUE", help="Change a parameter. May be repeated.")
+        list[str] | None, Option(metavar="METHOD.PARAM=VALUE", help="Change a parameter; several values make a sweep.")
     ] = None,
     plugin: options.Plugins = None,
     cutoffs: options.Cutoffs = None,
@@ -54,29 +57,41 @@ def command(
     ] = None,
     jobs: Annotated[int | None, Option(metavar="N", help="Runs at once. Default: 1, or one a CUDA card.")] = None,
     threads: Annotated[int | None, Option(metavar="N", help="Threads a run. Default: cores / jobs.")] = None,
+    executor: Annotated[
+        str | None, Option(metavar="local|ray", help="ray joins RAY_ADDRESS, or starts a cluster.")
+    ] = None,
+    shard: Annotated[str | None, Option(metavar="I/N", help="Do only part I, from 1, of N parts of the grid.")] = None,
+    retime: Annotated[bool | None, Option("--retime", help="Time again, alone, runs that shared a device.")] = None,
+    dry_run: Annotated[bool, Option("--dry-run", help="List what would run, and what is already done.")] = False,
     out: Annotated[Path | None, Option(metavar="DIR", help="Where results are kept. Default: results.")] = None,
     format: Annotated[Format, Option(help="How to print the result.")] = Format.table,
 ) -> None:
     """Train, score and rank methods. Only what is missing from the results folder is run."""
-    given = {name: value for name, value in locals().items() if name != "format"}
+    given = {name: value for name, value in locals().items() if name not in ("format", "dry_run")}
 
     from cbirbench.reports.summaries import as_csv, summaries
-    from cbirbench.reports.tables import as_text
-    from cbirbench.runs.experiment import Experiment
-    from cbirbench.runs.running import run_experiment
+    from cbirbench.reports.tables import as_text, plain_table
+    from cbirbench.runs.config import experiments_from
+    from cbirbench.runs.running import preview, run_experiments
 
-    experiment = Experiment.from_options(given)
+    def show(rows: list[dict[str, Any]]) -> None:
+        print(json.dumps(rows, indent=2) if format is Format.json else as_csv(rows).removesuffix("\n"))
+
+    experiments = experiments_from(given)
+    if dry_run:
+        rows = preview(experiments)
+        return print(plain_table(rows)) if format is Format.table else show(rows)
     try:
-        results = run_experiment(experiment)
+        results = run_experiments(experiments)
     except KeyboardInterrupt:
         print("\nInterrupted. Finished runs are kept, and the same command goes on from here.", file=sys.stderr)
         raise Exit(130) from None
-    if format is Format.json:
-        print(json.dumps(summaries(results.boards), indent=2))
-    elif format is Format.csv:
-        print(as_csv(summaries(results.boards)), end="")
-    else:
+    if format is Format.table:
         print("\n\n".join(map(as_text, results.boards)))
-    print(f"The leaderboard is in {experiment.out / 'leaderboard.md'}", *results.failures, sep="\n", file=sys.stderr)
+    else:
+        show(summaries(results.boards))
+    print(
+        f"The leaderboard is in {experiments[0].out / 'leaderboard.md'}", *results.failures, sep="\n", file=sys.stderr
+    )
     if results.failures:
         raise Exit(1)

@@ -53,7 +53,7 @@ class Audit:
             "distinct_images": len(np.unique(self.catalogue.copies)),
             "classes": class_counts(items),
             "parts": {part: class_counts(by_part[part]) for part in sorted(by_part)},
-            "masks": sum(item.mask is not None for item in items),
+            "masks": int(self.catalogue.has_mask.sum()),
             "groups": len({item.group for item in items} - {None}) or None,
             "queries_duplicated_in_database": self.duplicated_queries,
             "groups_on_both_sides": self.shared_groups,

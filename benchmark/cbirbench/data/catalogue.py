@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -40,6 +41,10 @@ class Catalogue:
     @property
     def multi_label(self) -> bool:
         return self.labels.ndim == 2
+
+    @cached_property
+    def has_mask(self) -> np.ndarray:
+        return np.array([item.mask is not None for item in self.items])
 
     def classes_in(self, rows: np.ndarray) -> np.ndarray:
         return np.flatnonzero(self.labels[rows].any(axis=0)) if self.multi_label else np.unique(self.labels[rows])

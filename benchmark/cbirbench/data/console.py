@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Iterable, Iterator
-from contextlib import AbstractContextManager, redirect_stdout
+from contextlib import AbstractContextManager, contextmanager, redirect_stdout
 from typing import TypeVar
 
 from rich.console import Console
@@ -20,6 +20,15 @@ def tell(message: str) -> None:
 def results_only() -> AbstractContextManager[object]:
     """Keep standard output for results, whatever plugins and libraries print."""
     return redirect_stdout(sys.stderr)
+
+
+@contextmanager
+def quietly() -> Iterator[None]:
+    before, console.quiet = console.quiet, True
+    try:
+        yield
+    finally:
+        console.quiet = before
 
 
 def hide_bars() -> None:

@@ -74,20 +74,25 @@ class ImageCache:
     def __init__(self, items: Sequence[Item]) -> None:
         self.items = items
         stamps = [_VERSION, *((_stamp(item.image), _stamp(item.mask)) for item in items)]
-        self.folder = section_folder("images") / digest(stamps)
+        self.stamp = digest(stamps)
+        self.fetch: Callable[[int, Path], None] | None = None  # for a machine that does not have the images
         self._facts: Facts | None = None
+
+    @property
+    def folder(self) -> Path:
+        return section_folder("images") / self.stamp
 
     def facts(self, size: int) -> Facts:
         if self._facts is None:
-            self._facts = Facts(**json.loads((self._sized(size) / "facts.json").read_bytes()))
+            self._facts = Facts(**json.loads((self.sized(size) / "facts.json").read_bytes()))
         return self._facts
 
     def pixels(self, size: int, rows: np.ndarray) -> Rows:
-        return PixelRows(self._sized(size) / "pixels", size, np.array(self.facts(size).channels), rows)
+        return PixelRows(self.sized(size) / "pixels", size, np.array(self.facts(size).channels), rows)
 
     def masks(self, size: int, rows: np.ndarray) -> Rows:
         present = np.array([item.mask is not None for item in self.items], int)
-        return PixelRows(self._sized(size) / "masks", size, present, rows)
+        return PixelRows(self.sized(size) / "masks", size, present, rows)
 
     def natural_size(self) -> int:
         """The median longer side of a sample of the images, kept within `_DEFAULT_SIZES`."""
@@ -101,8 +106,8 @@ class ImageCache:
 
         return int(made_once(self.folder / "natural-size", measure).read_text())
 
-    def _sized(self, size: int) -> Path:
-        return made_once(self.folder / str(size), partial(self._fill, size))
+    def sized(self, size: int) -> Path:
+        return made_once(self.folder / str(size), partial(self.fetch or self._fill, size))
 
     def _fill(self, size: int, folder: Path) -> None:
         folder.mkdir()

@@ -41,7 +41,7 @@ class DeepEncoder(Encoder):
     attention: type[Attention] = part("attention", "none")
     hash_layer: type[HashLayer] = part("hash_layer", "none")
     hidden = param(512, "the width of the hidden layer", low=1, high=65536)
-    batch_norm = param(False, "batch norm on z")
+    batch_norm = param(True, "batch norm on z")
     dropout = param(0.0, "dropout after the hidden layer", low=0, high=0.99)
     learning_rate = param(1e-3, "Adam's first rate, before cosine decay", low=0, tune=(1e-4, 1e-2))
     weight_decay = param(0.0, "Adam's weight decay", low=0)

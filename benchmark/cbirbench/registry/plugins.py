@@ -23,7 +23,7 @@ from cbirbench.api.method import Method
 from cbirbench.data.console import tell
 from cbirbench.data.digests import digest
 from cbirbench.registry.failures import explain
-from cbirbench.registry.sources import text_digest
+from cbirbench.registry.sources import text_digest, with_own_imports
 
 # Three groups, so that searching codes or auditing a folder does not wait for torch to be imported.
 GROUPS = ("cbirbench.methods", "cbirbench.indexes", "cbirbench.datasets")
@@ -79,13 +79,17 @@ class Registry:
     def get(self, kind: str, name: str) -> Any:
         return self.entry(kind, name).value
 
-    def dataset(self, source: str | Path | None) -> Dataset:
+    def dataset(self, source: str | Path | type[Dataset] | None) -> Dataset:
         """A dataset by name, or else whatever a plugin makes of the path."""
         if source is None:
             defaults = [entry.value for entry in self.entries("dataset") if vars(entry.value).get("default")]
             if len(defaults) != 1:
                 raise InputError("There is no single default dataset. Name one with --dataset.")
             return defaults[0]()
+        if isinstance(source, type) and issubclass(source, Dataset):
+            return source()
+        if not isinstance(source, str | Path):
+            raise InputError(f"A dataset is a name, a path or a Dataset class; not {source!r}.")
         path = Path(source).expanduser()
         if isinstance(source, str) and source in self._entries["dataset"]:
             if path.exists():
@@ -140,7 +144,9 @@ class Registry:
         if str(file.parent) not in sys.path:
             sys.path.append(str(file.parent))
         exec(compile(file.read_bytes(), file, "exec"), vars(module))
-        cloudpickle.register_pickle_by_value(module)  # workers get its code without reading the file
+        for own in with_own_imports([module]):  # workers get this code without reading any file
+            if Path(own.__file__ or "").parent == file.parent:
+                cloudpickle.register_pickle_by_value(own)
         self._add_module(module, str(file))
 
     def _add_module(self, module: ModuleType, origin: str) -> None:

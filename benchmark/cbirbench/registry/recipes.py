@@ -1,7 +1,8 @@
 """A method with its parts looked up and its parameters settled."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from cbirbench.api.component import Component, Param, Value
@@ -25,6 +26,10 @@ class Recipe:
     settings: Mapping[str, Value]  # the method's own, then the user's
     changes: Mapping[str, Value]  # the user's that differ from the defaults
     source: str
+    origin: str
+    exact_index: Any  # the class that an approximate index is measured against
+    fixed: frozenset[str]  # the parameters that the user set, which tuning leaves alone
+    swept: str = ""
 
     @property
     def variant(self) -> str:
@@ -66,7 +71,9 @@ class Recipe:
         return parts
 
 
-def resolve(registry: Registry, name: str, changes: Mapping[str, Any] | None = None) -> Recipe:
+def resolve(
+    registry: Registry, name: str, changes: Mapping[str, Any] | None = None, swept: Sequence[str] = ()
+) -> Recipe:
     changes = changes or {}
     entry = registry.entry("method", name)
     method: Method = entry.value
@@ -96,5 +103,20 @@ def resolve(registry: Registry, name: str, changes: Mapping[str, Any] | None = N
             raise unknown(f"parameter of {name}", key, declared)
     settings = {key: checked_value(f"{name}.{key}", declared[key], wanted[key]) for key in wanted if key in declared}
     differing = {key: settings[key] for key in changes if settings[key] != defaults.get(key, declared[key].default)}
+    differing |= {key: settings[key] for key in swept}
     source = source_digest([method.encoder, *parts.values()], filter(None, [entry.module]))
-    return Recipe(method, parts, declared, settings, differing, source)
+    exact = exact_index_for(registry, parts["index"])
+    origin = Path(entry.origin).name
+    return Recipe(
+        method, parts, declared, settings, differing, source, origin, exact, frozenset(changes), ",".join(swept)
+    )
+
+
+def exact_index_for(registry: Registry, index: Any) -> type[Component]:
+    exact = registry.get("index", index.approximates) if index.approximates else index
+    if not hasattr(exact, "distances"):
+        raise InputError(
+            f"The {index.name} index must either derive from cbirbench.ExactIndex, or name the exact index that "
+            'it stands in for, as in `approximates = "l2"`.'
+        )
+    return exact

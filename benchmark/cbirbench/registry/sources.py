@@ -21,14 +21,18 @@ def source_digest(classes: Iterable[type], modules: Iterable[ModuleType] = ()) -
     so its results are never reused.
     """
     names = {base.__module__ for cls in classes for base in cls.__mro__ if issubclass(base, Component)}
-    waiting = [*modules, *(sys.modules.get(name) or ModuleType(name) for name in names)]
-    found: set[ModuleType] = set()
+    found = with_own_imports([*modules, *(sys.modules.get(name) or ModuleType(name) for name in names)])
+    return digest(sorted(text_digest(module) or uuid.uuid4().hex for module in found))
+
+
+def with_own_imports(modules: Iterable[ModuleType]) -> set[ModuleType]:
+    waiting, found = list(modules), set()
     while waiting:
         module = waiting.pop()
         if module not in found and _package(module) != "cbirbench":
             found.add(module)
             waiting += _own_imports(module)
-    return digest(sorted(text_digest(module) or uuid.uuid4().hex for module in found))
+    return found
 
 
 @cache

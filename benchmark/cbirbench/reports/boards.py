@@ -4,10 +4,14 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass
 from functools import cached_property
+from math import isnan
 from statistics import fmean, stdev
 from typing import Any
 
+import numpy as np
+
 from cbirbench.results.record import Record
+from cbirbench.scoring.statistics import Estimate, estimate
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,6 +43,19 @@ class Row:
         if len(self.records) < 2 or metric not in self.metrics:
             return None
         return stdev(record.scores.metrics[metric] for record in self.records)
+
+    @cached_property
+    def intervals(self) -> dict[str, tuple[float, float]]:
+        """95% intervals. There are none if the queries come from too few groups."""
+        names = [name for name in self.first.scores.by_query.names if name in self.metrics]
+        lows, highs = self.estimate([record.scores.by_query.select(names) for record in self.records]).interval()
+        bounds = zip(names, lows.tolist(), highs.tolist(), strict=True)
+        return {name: (low, high) for name, low, high in bounds if not isnan(low)}
+
+    def estimate(self, values: Sequence[np.ndarray]) -> Estimate:
+        groups = [record.scores.by_query.groups for record in self.records]
+        splits_differ = len({record.inputs.split_digest for record in self.records}) > 1
+        return estimate(values, groups, splits_differ * len(groups[0]) / self.first.description.train_size)
 
     def seconds(self, phase: str) -> float:
         return fmean(getattr(record.timings, f"{phase}_seconds") for record in self.records)
@@ -82,10 +99,24 @@ class Board:
         """The rows that it is ranked among: those of its bit length that have the metric."""
         return [other for other in self.rows if other.bits == row.bits and self.rank_by in other.metrics]
 
+    @property
+    def ranked(self) -> bool:
+        """A sweep on test data is not: its best row would have been chosen by the test labels."""
+        return not conditions_of(self.first)["sweep on test data"]
+
     def rank(self, row: Row) -> int | None:
-        if self.rank_by not in row.metrics:
+        if not self.ranked or self.rank_by not in row.metrics:
             return None
         return 1 + sum(other.metrics[self.rank_by] > row.metrics[self.rank_by] for other in self.peers(row))
+
+    def level_with_best(self, row: Row) -> bool | None:
+        """Whether a paired test fails to tell it from the best of its peers. None if there is no test."""
+        if self.rank(row) is None or self.rank_by not in row.intervals:
+            return None
+        peers, metric = self.peers(row), [self.rank_by]
+        pairs = zip(peers[0].records, row.records, strict=True)
+        gaps = [best.scores.by_query.select(metric) - mine.scores.by_query.select(metric) for best, mine in pairs]
+        return not row.estimate(gaps).differs_from_zero(len(peers))[0]
 
 
 def conditions_of(record: Record) -> dict[str, Any]:
@@ -97,6 +128,8 @@ def conditions_of(record: Record) -> dict[str, Any]:
         "scored on": inputs.scored_on,
         "protocol": protocol.pop("name"),
         **protocol,
+        "tuning trials": inputs.tuning,
+        "sweep on test data": bool(inputs.swept) and inputs.scored_on == "test",
         "cut-offs": tuple(record.scores.cutoffs),
         "core version": inputs.core_version,
     }
@@ -106,7 +139,8 @@ def boards_of(records: Iterable[Record], rank_by: str = "map") -> list[Board]:
     """Of records that differ only in their method's source, those that come last are used."""
     groups: dict[Any, dict[Any, dict[Any, Record]]] = defaultdict(dict)
     for record in records:
-        inputs = record.inputs
+        if (inputs := record.inputs).trial:
+            continue
         rows = groups[tuple(conditions_of(record).values())]
         name = (inputs.method, record.description.variant, inputs.bits, inputs.device, inputs.precision)
         rows.setdefault(name, {})[inputs.repeat] = record
@@ -116,7 +150,8 @@ def boards_of(records: Iterable[Record], rank_by: str = "map") -> list[Board]:
         # A row with more repeats also joins the boards with fewer, on just those repeats.
         for wanted in sorted({tuple(sorted(row)) for row in runs}, key=lambda keys: (-len(keys), keys)):
             members = [Row(tuple(row[key] for key in wanted)) for row in runs if row.keys() >= set(wanted)]
-            boards.append(Board(_ranked(members, rank_by), rank_by))
+            ranked = not conditions_of(members[0].first)["sweep on test data"]
+            boards.append(Board(_in_order(members, rank_by if ranked else ""), rank_by))
     return boards
 
 
@@ -125,7 +160,7 @@ def _of_one_source(records: dict[int, Record]) -> dict[tuple[int, str], Record]:
     return {(n, r.inputs.split_digest): r for n, r in records.items() if r.inputs.source == source}
 
 
-def _ranked(rows: Sequence[Row], rank_by: str) -> tuple[Row, ...]:
+def _in_order(rows: Sequence[Row], rank_by: str) -> tuple[Row, ...]:
     return tuple(sorted(rows, key=lambda r: (r.bits is None, r.bits, -r.metrics.get(rank_by, -1), r.label)))
 
 

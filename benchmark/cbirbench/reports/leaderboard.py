@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from cbirbench.data.files import lock_for, replacing
 from cbirbench.reports.boards import boards_of
-from cbirbench.reports.summaries import as_csv, class_rows, summaries
+from cbirbench.reports.summaries import as_csv, class_rows, summaries, trial_rows
 from cbirbench.reports.tables import as_markdown
 from cbirbench.results.record import Record
 from cbirbench.results.store import Store
@@ -21,6 +21,8 @@ def write_leaderboard(store: Store, current: Sequence[Record], rank_by: str) -> 
             "leaderboard.csv": as_csv(rows),
             "classes.csv": as_csv(class_rows(rows)),
         }
+        if trials := trial_rows(stored):
+            tables["trials.csv"] = as_csv(trials)
         for name, text in tables.items():
             with replacing(store.root / name) as draft:
                 draft.write_text(text, encoding="utf-8", errors="replace")

@@ -3,15 +3,21 @@
 from collections import defaultdict
 
 from cbirbench.reports.boards import Board, Row
+from cbirbench.scoring.statistics import FEWEST_GROUPS
+
+LEVEL_MARK = "≈"
 
 
 def title(board: Board) -> str:
     record = board.first
     inputs, repeats = record.inputs, len(board.rows[0].records)
     validation = ", scored on validation data" * (inputs.scored_on == "validation")
+    tuned = f", tuned with {inputs.tuning} trials" * bool(inputs.tuning)
     return (
         f"{record.description.dataset}: {inputs.protocol.name}, {inputs.split} split, "
-        f"{repeats} repeat{'s' * (repeats > 1)}{validation}"
+        f"{repeats} repeat{'s' * (repeats > 1)}{validation}{tuned}"
+        + ", a sweep on test data (not ranked)"
+        * (not board.ranked)
     )
 
 
@@ -36,11 +42,34 @@ def board_notes(board: Board) -> list[str]:
     return notes
 
 
+def statistics_notes(board: Board) -> list[str]:
+    row = board.rows[0]
+    unit = "patients or slides" if row.first.description.grouped else "images"
+    groups = len(set().union(*(record.scores.by_query.groups.tolist() for record in row.records)))
+    if not row.intervals:
+        return [
+            f"There are no intervals or tests: the queries come from {groups} {unit}, and at least "
+            f"{FEWEST_GROUPS} are needed, with no one of them holding most queries."
+        ]
+    sources = f"the choice of queries ({groups:,} {unit})"
+    if len(row.records) > 1:
+        notes = [f"95% intervals allow for seeds, splits and {sources}; ± is the deviation between repeats."]
+    else:
+        notes = [f"With one repeat, training noise is not measured: 95% intervals allow only for {sources}."]
+    return notes + [f"{LEVEL_MARK} marks the best row, and those that cannot be told apart from it."] * board.ranked
+
+
 def row_notes(row: Row) -> list[str]:
     notes = list(dict.fromkeys(remark for record in row.records for remark in record.description.remarks))
     if row.collapsed:
         share = f" in {row.collapsed} of {len(row.records)} repeats" * (len(row.records) > 1)
         notes.append(f"collapsed to one code{share}; chance is {row.metrics['chance']:.4f}")
+    elif (codes := min(r.health.distinct_codes for r in row.records)) < len(row.first.scores.by_class.get("map", ())):
+        notes.append(f"as few as {codes} distinct codes, so some classes have merged")
+    if "map" not in row.metrics:
+        k = row.first.scores.cutoffs[-1]
+        recall = row.metrics[f"index-recall@{k}"]
+        notes.append(f"an approximate index, so top-k metrics only; it finds {recall:.1%} of the exact top {k}")
     return notes
 
 
@@ -51,7 +80,11 @@ def all_notes(board: Board) -> list[str]:
         by_hardware[row.hardware][row.label] = None
         for note in row_notes(row):
             by_remark[note][row.label] = None
-    notes = [*board_notes(board), *(f"{', '.join(labels)}: {note}." for note, labels in by_remark.items())]
+    notes = [
+        *board_notes(board),
+        *statistics_notes(board),
+        *(f"{', '.join(labels)}: {note}." for note, labels in by_remark.items()),
+    ]
     if len(by_hardware) == 1:
         return [*notes, f"Timed on {board.rows[0].hardware}."]
     timed = [f"{', '.join(labels)}: timed on {hardware}." for hardware, labels in by_hardware.items()]

@@ -11,8 +11,10 @@ from cbirbench.data.digests import digest
 from cbirbench.reports.boards import Board, Row
 from cbirbench.reports.escaping import spreadsheet
 from cbirbench.reports.notes import board_notes, row_notes
+from cbirbench.results.record import Record
 
 PHASES = ("train", "encode", "index", "search")
+_NESTED = ("by_class", "intervals")
 
 
 def summaries(boards: Iterable[Board]) -> list[dict[str, Any]]:
@@ -21,6 +23,7 @@ def summaries(boards: Iterable[Board]) -> list[dict[str, Any]]:
 
 def summary(board: Board, row: Row) -> dict[str, Any]:
     inputs, healths = row.first.inputs, [record.health for record in row.records]
+    low, high = row.intervals.get("map", (None, None))
     return {
         "method": inputs.method,
         "variant": row.first.description.variant,
@@ -30,8 +33,11 @@ def summary(board: Board, row: Row) -> dict[str, Any]:
         "split": inputs.split,
         "protocol": inputs.protocol.name,
         "repeats": len(row.records),
-        "map": row.metrics["map"],
+        "map": row.metrics.get("map"),
         "map_std": row.deviation("map"),
+        "map_low": low,
+        "map_high": high,
+        "level_with_best": board.level_with_best(row),
         **row.metrics,
         **{f"{phase}_seconds": row.seconds(phase) for phase in PHASES},
         "bytes_per_image": healths[0].bytes_per_image,
@@ -39,6 +45,8 @@ def summary(board: Board, row: Row) -> dict[str, Any]:
         "dead_bits": None if healths[0].dead_bits is None else fmean(h.dead_bits or 0 for h in healths),
         "collapsed": row.collapsed > 0,
         "scored_on": inputs.scored_on,
+        "sweep": inputs.swept,
+        "tuning_trials": inputs.tuning,
         **{
             name: getattr(inputs.protocol, name)
             for name in ("backbone", "image_size", "augment", "epochs", "batch_size")
@@ -47,6 +55,7 @@ def summary(board: Board, row: Row) -> dict[str, Any]:
         "hardware": row.hardware,
         "notes": " ".join([*(f"{row.label}: {note}." for note in row_notes(row)), *board_notes(board)[1:]]),
         "parameters": inputs.parameters,
+        "intervals": row.intervals,
         "by_class": _by_class(row),
     }
 
@@ -61,9 +70,9 @@ def _by_class(row: Row) -> dict[str, dict[str, float]]:
 
 
 def as_csv(rows: Sequence[dict[str, Any]]) -> str:
-    """Scores by class are left out: they are a table of their own."""
+    """Scores by class, and intervals other than MAP's, are left to JSON and to tables of their own."""
     text = io.StringIO()
-    columns = [name for name in dict.fromkeys(name for row in rows for name in row) if name != "by_class"]
+    columns = [name for name in dict.fromkeys(name for row in rows for name in row) if name not in _NESTED]
     writer = csv.writer(text, lineterminator="\n")
     writer.writerow(columns)
     for row in rows:
@@ -78,4 +87,15 @@ def class_rows(rows: Sequence[dict[str, Any]]) -> list[dict[str, Any]]:
         {name: row[name] for name in names} | {"class": label} | metrics
         for row in rows
         for label, metrics in row["by_class"].items()
+    ]
+
+
+def trial_rows(records: Iterable[Record]) -> list[dict[str, Any]]:
+    return [
+        {name: getattr(record.inputs, name) for name in ("method", "bits", "split")}
+        | {"variant": record.description.variant, "dataset": record.description.dataset}
+        | {"protocol": record.inputs.protocol.name, "repeat": record.inputs.repeat + 1}
+        | {"parameters": record.inputs.parameters, **record.scores.metrics}
+        for record in records
+        if record.inputs.trial
     ]

@@ -1,12 +1,13 @@
 """A board as text: for a terminal, and as Markdown."""
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 from tabulate import tabulate
 
 from cbirbench.reports import escaping
 from cbirbench.reports.boards import Board, Row, differences
-from cbirbench.reports.notes import all_notes, title
+from cbirbench.reports.notes import LEVEL_MARK, all_notes, title
 
 _HEADINGS = {"map": "MAP", "dice": "Dice", "classifier-accuracy": "own classifier"}
 _WHERE_PRESENT = ("classifier-accuracy", "dice")
@@ -26,13 +27,16 @@ def _score(row: Row, metric: str, with_deviation: bool) -> str:
 def _table(board: Board, cutoffs: Sequence[int], style: str, escape: Callable[[str], str]) -> str:
     extras = [metric for metric in _WHERE_PRESENT if any(metric in row.metrics for row in board.rows)]
     metrics = list(dict.fromkeys([board.rank_by, "map", *(f"precision@{r}" for r in cutoffs), *extras]))
-    header = ["#", "method", "bits", *map(heading, metrics), "train s", "encode s", "search ms", "bytes"]
+    first, *others = map(heading, metrics)
+    header = ["#", "method", "bits", first, "95% interval", *others, "train s", "encode s", "search ms", "bytes"]
     cells = [
         [
-            str(board.rank(row) or ""),
+            f"{LEVEL_MARK} " * bool(board.level_with_best(row)) + str(board.rank(row) or ""),
             escape(row.label) + " (collapsed)" * bool(row.collapsed),
             str(row.bits or "-"),
-            *(_score(row, metric, metric in (board.rank_by, "map")) for metric in metrics),
+            _score(row, board.rank_by, with_deviation=True),
+            "{:.3f} to {:.3f}".format(*row.intervals[board.rank_by]) if board.rank_by in row.intervals else "",
+            *(_score(row, metric, with_deviation=False) for metric in metrics[1:]),
             f"{row.seconds('train'):.1f}",
             f"{row.seconds('encode'):.1f}",
             f"{1000 * row.seconds('search'):.2f}",
@@ -49,6 +53,11 @@ def as_text(board: Board) -> str:
     table = _table(board, cutoffs[:: 2 if len(cutoffs) > 3 else 1], "simple", escaping.one_line)
     notes = [f"- {escaping.one_line(note)}" for note in all_notes(board)]
     return "\n".join([escaping.one_line(title(board)), "", table, "", *notes])
+
+
+def plain_table(rows: Sequence[dict[str, Any]]) -> str:
+    cells = [{name: escaping.one_line(str(value or "")) for name, value in row.items()} for row in rows]
+    return tabulate(cells, "keys", disable_numparse=True)
 
 
 def as_markdown(boards: Sequence[Board]) -> str:

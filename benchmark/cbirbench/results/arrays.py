@@ -22,7 +22,6 @@ class RunArrays:
     query_rows: np.ndarray
     database_codes: Codes
     query_codes: Codes
-    average_precision: np.ndarray
 
     def save(self, file: Path) -> None:
         arrays: dict[str, Any] = {name: value for name, value in vars(self).items() if name not in _SIDES}

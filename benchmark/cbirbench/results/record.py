@@ -7,6 +7,7 @@ from typing import Any
 from cbirbench.api.component import Value
 from cbirbench.api.task import Protocol
 from cbirbench.data.digests import digest
+from cbirbench.results.by_query import ByQuery
 
 FORMAT = 1
 CORE_VERSION = 1  # raise it with any change to the core that would change a run's codes or scores
@@ -28,6 +29,9 @@ class Inputs:
     source: str
     device: str
     precision: str
+    swept: str = ""  # the parameters of the sweep that it is part of
+    trial: bool = False  # whether it is one of the trials of a tuning
+    tuning: int = 0  # the number of trials that chose its parameters
     core_version: int = CORE_VERSION
 
     @cached_property
@@ -44,6 +48,10 @@ class Description:
     citation: str
     remarks: list[str]  # on the method
     notes: list[str]  # on the data and the split
+    origin: str  # the package or file that the method came from
+    train_size: int
+    grouped: bool  # whether patients or slides are known
+    command: list[str]  # the options of `bench run` that make it again, with placeholders for local paths
 
 
 @dataclass(frozen=True)
@@ -52,6 +60,7 @@ class Scores:
     metrics: dict[str, float]
     by_class: dict[str, dict[str, float]]  # metric, then class
     curves: dict[str, list[float]]
+    by_query: ByQuery  # stored beside the rest, which is JSON
 
 
 @dataclass(frozen=True)
@@ -84,8 +93,18 @@ class Record:
     finished: str  # UTC, ISO 8601
     format: int = FORMAT
 
+    def to_json(self) -> dict[str, Any]:
+        scores = {name: value for name, value in vars(self.scores).items() if name != "by_query"}
+        parts = {name: asdict(getattr(self, name)) for name in ("inputs", "description", "health", "timings")}
+        return vars(self) | parts | {"scores": scores}
+
     @classmethod
-    def from_json(cls, data: dict[str, Any]) -> "Record":
-        inputs = Inputs(**data["inputs"] | {"protocol": Protocol(**data["inputs"]["protocol"])})
-        kinds = {"description": Description, "scores": Scores, "health": Health, "timings": Timings}
-        return cls(**data | {"inputs": inputs} | {name: kind(**data[name]) for name, kind in kinds.items()})
+    def from_json(cls, data: dict[str, Any], by_query: ByQuery) -> "Record":
+        parts = {
+            "inputs": Inputs(**data["inputs"] | {"protocol": Protocol(**data["inputs"]["protocol"])}),
+            "description": Description(**data["description"]),
+            "scores": Scores(**data["scores"], by_query=by_query),
+            "health": Health(**data["health"]),
+            "timings": Timings(**data["timings"]),
+        }
+        return cls(**data | parts)

@@ -2,9 +2,9 @@
 
 import json
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import asdict
 from pathlib import Path
 from time import time_ns
+from zipfile import BadZipFile
 
 import numpy as np
 from filelock import BaseFileLock
@@ -14,9 +14,10 @@ from cbirbench.api.errors import InputError
 from cbirbench.data.catalogue import Catalogue
 from cbirbench.data.console import tell
 from cbirbench.data.digests import digest
-from cbirbench.data.files import lock_for, made_once, remove, replacing
+from cbirbench.data.files import lock_for, made_once, replacing
 from cbirbench.data.pixels import file_of
 from cbirbench.results.arrays import RunArrays
+from cbirbench.results.by_query import ByQuery
 from cbirbench.results.record import FORMAT, Record
 
 _CODES, _STATE = "codes.npz", "state.safetensors"
@@ -64,16 +65,14 @@ class Store:
         with replacing(folder) as draft:
             draft.mkdir()
             arrays.save(draft / _CODES)
-            (draft / _STATE).write_bytes(save({name: np.asarray(a, order="C") for name, a in state.items()}))
-            _write(record, draft / _file_name(record))
+            (draft / _STATE).write_bytes(state_bytes(state))
+            _write(record, draft)
             if folder.exists():  # it could not be read, but it is not ours to delete
                 folder.rename(folder.with_name(f".{folder.name}.damaged-{time_ns()}"))
-        remove(self.checkpoints(record.inputs.key))
 
     def update(self, record: Record) -> None:
         """Store a record of a run that is already here. The caller holds its lock."""
-        with replacing(self.folder(record.inputs.key) / _file_name(record)) as draft:
-            _write(record, draft)
+        _write(record, self.folder(record.inputs.key))
 
     def add_dataset(self, catalogue: Catalogue) -> None:
         def write(draft: Path) -> None:
@@ -95,16 +94,21 @@ class Store:
                 if data["format"] > FORMAT:
                     raise InputError(f"{file} was written by a newer cbirbench. Upgrade, or choose another --out.")
                 (folder / _CODES).stat()
-                yield Record.from_json(data)
+                yield Record.from_json(data, ByQuery.load(file.with_suffix(".npz")))
             except InputError:
                 raise
-            except (ValueError, KeyError, TypeError, OSError) as error:
+            except (ValueError, KeyError, TypeError, OSError, EOFError, BadZipFile) as error:
                 tell(f"Ignoring the damaged record {file} ({type(error).__name__}: {error})")
 
 
-def _file_name(record: Record) -> str:
-    return f"record-{digest(record.scores.cutoffs)[:8]}.json"
+def state_bytes(state: Mapping[str, np.ndarray]) -> bytes:
+    return save({name: np.asarray(array, order="C") for name, array in state.items()})
 
 
-def _write(record: Record, file: Path) -> None:
-    file.write_text(json.dumps(asdict(record), allow_nan=False))
+def _write(record: Record, folder: Path) -> None:
+    """The JSON file comes last, since it is what makes a record exist."""
+    file = folder / f"record-{digest(record.scores.cutoffs)[:8]}.json"
+    with replacing(file.with_suffix(".npz")) as draft:
+        record.scores.by_query.save(draft)
+    with replacing(file) as draft:
+        draft.write_text(json.dumps(record.to_json(), allow_nan=False))

@@ -1,7 +1,7 @@
 """Executing one run: fit, encode, index, time and score."""
 
 import platform
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime
 from functools import cache, partial
@@ -21,7 +21,7 @@ from cbirbench.registry.failures import explain
 from cbirbench.results.arrays import RunArrays
 from cbirbench.results.record import Health, Record, Timings
 from cbirbench.runs.judging import as_scores, judge, judge_inspection
-from cbirbench.runs.spec import Failure, Outcome, RunSpec, Seat
+from cbirbench.runs.spec import Failure, Outcome, Report, RunSpec, Seat
 from cbirbench.scoring.health import code_health
 from cbirbench.scoring.packing import sign_codes
 from cbirbench.scoring.threads import limit_threads
@@ -33,13 +33,10 @@ from cbirbench.training.stopwatch import Stopwatch
 
 TIMED_NEIGHBOURS = 100
 
-Report = Callable[[float], None]
-"""Takes the share of a run that is done."""
-
 
 def execute(spec: RunSpec, seat: Seat, checkpoints: Path | None, report: Report) -> Outcome | Failure:
     try:
-        with _seated(seat):
+        with seated(seat):
             return _execute(spec, seat, checkpoints, report)
     except (torch.OutOfMemoryError, MemoryError):
         return Failure(f"out of memory on {seat.device}; try a smaller --batch-size or --image-size")
@@ -51,7 +48,7 @@ def execute(spec: RunSpec, seat: Seat, checkpoints: Path | None, report: Report)
 
 
 @contextmanager
-def _seated(seat: Seat) -> Iterator[None]:
+def seated(seat: Seat) -> Iterator[None]:
     if seat.device.startswith("cuda"):
         torch.cuda.set_device(seat.device)
     before = torch.get_num_threads()
@@ -63,20 +60,18 @@ def _seated(seat: Seat) -> Iterator[None]:
         torch.set_num_threads(before)
 
 
+def context_for(spec: RunSpec, seat: Seat) -> RunContext:
+    device, inputs = torch.device(seat.device), spec.inputs
+    clock = Stopwatch(device, hardware(device, seat.threads), seat.shared)
+    return RunContext(spec.task, inputs.protocol, inputs.repeat, spec.weights, inputs.precision, clock)
+
+
 def _execute(spec: RunSpec, seat: Seat, checkpoints: Path | None, report: Report) -> Outcome:
     catalogue, split, inputs = spec.catalogue, spec.split, spec.inputs
     encoder_class, index_class = spec.recipe.configure(spec.task)
-    clock = Stopwatch(torch.device(seat.device))
-    context = RunContext(
-        spec.task,
-        inputs.protocol,
-        inputs.repeat,
-        spec.weights,
-        inputs.precision,
-        clock,
-        checkpoints,
-        lambda stages: report(min(1.0, stages / max(1, encoder_class.stages))),
-    )
+    context = context_for(spec, seat)
+    context.checkpoints, clock = checkpoints, context.stopwatch
+    context.report = lambda stages: report(min(1.0, stages / max(1, encoder_class.stages)))
     # Rows sorted by id are sorted by class, which an encoder must not be able to read.
     shuffle = seed_everything(inputs.repeat).permutation
     train_rows, database_rows, query_rows = map(shuffle, (split.train, split.database, split.queries))
@@ -88,35 +83,36 @@ def _execute(spec: RunSpec, seat: Seat, checkpoints: Path | None, report: Report
     encoder = encoder_class()
     encoder.fit(train, context)
     fitted = clock.now()
-    database_codes = _encoded(encoder, database, "database", spec.task)[database_rows.argsort()]
-    query_codes = _encoded(encoder, queries, "query", spec.task)[query_rows.argsort()]
+    database_codes = encoded_by(encoder, database, "database", spec.task)[database_rows.argsort()]
+    query_codes = encoded_by(encoder, queries, "query", spec.task)[query_rows.argsort()]
     encoded = clock.now()
 
     index = index_class()
     index_seconds = clock.typical_seconds(partial(index.build, database_codes))
-    index.search(query_codes[:1], TIMED_NEIGHBOURS)  # compiles any kernel, off the clock
-    search_seconds = clock.typical_seconds(partial(index.search, query_codes, TIMED_NEIGHBOURS))
-    evaluation = judge(spec, index, query_codes)
-    judge_inspection(spec, evaluation, encoder.inspect(queries), query_rows)
+    neighbours = min(TIMED_NEIGHBOURS, len(database_codes))
+    index.search(query_codes[:1], neighbours)  # compiles any kernel, off the clock
+    search_seconds = clock.typical_seconds(partial(index.search, query_codes, neighbours))
+    evaluation = judge(spec, query_codes, database_codes)
+    judge_inspection(spec, evaluation, encoder.inspect(queries), query_rows.argsort())
 
-    machine = hardware(clock.device, seat.threads)
     record = Record(
         inputs,
         spec.description,
         as_scores(spec, evaluation),
         Health(database_codes.bytes_per_image, *code_health(database_codes, catalogue.labels[split.database])),
-        Timings(fitted - start, encoded - fitted, index_seconds, search_seconds, machine, seat.shared),
+        Timings(fitted - start, encoded - fitted, index_seconds, search_seconds, clock.hardware, clock.shared),
         context.losses,
         _libraries(),
         datetime.now(UTC).isoformat(timespec="microseconds"),
     )
-    arrays = RunArrays(
-        split.train, split.database, split.queries, database_codes, query_codes, evaluation.average_precision
-    )
-    return Outcome(record, arrays, {name: np.asarray(value) for name, value in encoder.state().items()})
+    arrays = RunArrays(split.train, split.database, split.queries, database_codes, query_codes)
+    state = {} if inputs.trial else {name: np.asarray(value) for name, value in encoder.state().items()}
+    if unfit := [name for name, value in state.items() if value.dtype.kind not in "biuf"]:
+        raise RunError(f"state() must hold arrays of numbers, since nothing is pickled, but '{unfit[0]}' is not one")
+    return Outcome(record, arrays, state)
 
 
-def _encoded(encoder: Encoder, images: Images, role: Role, task: Task) -> Codes:
+def encoded_by(encoder: Encoder, images: Images, role: Role, task: Task) -> Codes:
     codes = encoder.encode(images, role)
     if not isinstance(codes, Codes):
         raise RunError(f"encode returned {type(codes).__name__}; wrap it in cbirbench.sign_codes, pack or RealCodes")

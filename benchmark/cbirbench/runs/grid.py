@@ -9,12 +9,12 @@ from threading import Event, Lock
 from filelock import Timeout
 
 from cbirbench.data.console import tell
+from cbirbench.data.files import remove
 from cbirbench.results.record import Record
 from cbirbench.results.store import Store
-from cbirbench.runs.judging import rescored
 from cbirbench.runs.progress import GridProgress
 from cbirbench.runs.spec import Failure, RunSpec
-from cbirbench.runs.workers import Worker
+from cbirbench.runs.workers import Executor, Worker
 
 _POLL_SECONDS = 0.2
 
@@ -22,44 +22,54 @@ _POLL_SECONDS = 0.2
 class Grid:
     """`records` and `failures` fill up as runs end, so they hold what was done even after an interruption."""
 
-    def __init__(self, specs: Sequence[RunSpec], store: Store) -> None:
-        self.store = store
+    def __init__(self, store: Store, executor: Executor, progress: GridProgress, retime: bool) -> None:
+        self.store, self.executor, self.progress, self.retime = store, executor, progress, retime
         self.records: dict[RunSpec, Record] = {}
         self.failures: dict[RunSpec, str] = {}
-        self.missing = deque(spec for spec in specs if not self._reuse(spec))
-        self._stopping, self._taking = Event(), Lock()
+        self._missing: deque[RunSpec] = deque()
         self._awaited: set[RunSpec] = set()
+        self._stopping, self._taking = Event(), Lock()
 
-    def complete(self, workers: Sequence[Worker]) -> None:
-        with GridProgress(self.missing) as progress:
-            if len(workers) == 1 and type(workers[0]) is Worker:
-                self._work(workers[0], progress)
-                return
-            with ThreadPoolExecutor(len(workers)) as pool:
-                try:
-                    pending = {pool.submit(self._work, worker, progress) for worker in workers}
-                    while pending:  # a wait with no time limit cannot be interrupted on Windows
-                        ended, pending = wait(pending, _POLL_SECONDS, FIRST_EXCEPTION)
-                        for future in ended:
-                            future.result()
-                finally:
-                    self._stopping.set()
-                    for worker in workers:
-                        worker.stop()
+    def stored(self, spec: RunSpec) -> Record | None:
+        """The run's record, if nothing is left to do for it."""
+        record = self.store.find(spec.inputs.key, spec.cutoffs)
+        if record is None or record.scores.cutoffs != spec.cutoffs or self._needs_retiming(record):
+            return None
+        return replace(record, description=spec.description)
 
-    def _reuse(self, spec: RunSpec, stored: Record | None = None) -> bool:
-        stored = stored or self.store.find(spec.inputs.key, spec.cutoffs)
-        if stored is None or stored.scores.cutoffs != spec.cutoffs:
-            return False
-        self.records[spec] = replace(stored, description=spec.description)
-        return True
+    def complete(self, specs: Sequence[RunSpec]) -> dict[RunSpec, Record]:
+        for spec in specs:
+            if record := self.stored(spec):
+                self.records[spec] = record
+                self.progress.skip(spec)
+            else:
+                self._missing.append(spec)
+        workers = self.executor.workers(len(self._missing)) if self._missing else []
+        if len(workers) == 1 and type(workers[0]) is Worker:
+            self._work(workers[0])
+        elif workers:
+            self._work_at_once(workers)
+        return self.records
 
-    def _work(self, worker: Worker, progress: GridProgress) -> None:
+    def _work_at_once(self, workers: Sequence[Worker]) -> None:
+        with ThreadPoolExecutor(len(workers)) as pool:
+            try:
+                pending = {pool.submit(self._work, worker) for worker in workers}
+                while pending:  # a wait with no time limit cannot be interrupted on Windows
+                    ended, pending = wait(pending, _POLL_SECONDS, FIRST_EXCEPTION)
+                    for future in ended:
+                        future.result()
+            except BaseException:
+                self._stopping.set()
+                self.executor.stop()
+                raise
+
+    def _work(self, worker: Worker) -> None:
         while not self._stopping.is_set():
             with self._taking:
-                if not self.missing:
+                if not self._missing:
                     return
-                spec = self.missing.popleft()
+                spec = self._missing.popleft()
             lock = self.store.lock(spec.inputs.key)
             try:
                 lock.acquire(timeout=_POLL_SECONDS if spec in self._awaited else 0)
@@ -67,30 +77,44 @@ class Grid:
                 if spec not in self._awaited:
                     self._awaited.add(spec)
                     tell(f"{spec.label} is being run by another command")
-                self.missing.append(spec)
+                self._missing.append(spec)
                 continue
             try:
-                self._do(spec, worker, progress)
+                outcome = self._do(spec, worker)
             finally:
                 lock.release()
+            if isinstance(outcome, Record):
+                self.records[spec] = replace(outcome, description=spec.description)
+                name, value = next(iter(outcome.scores.metrics.items()))
+                self.progress.finish(spec, f"{name} {value:.4f}")
+            elif not self._stopping.is_set():
+                self.failures[spec] = outcome.reason
+                self.progress.finish(spec, "failed: " + outcome.reason.partition("\n")[0])
 
-    def _do(self, spec: RunSpec, worker: Worker, progress: GridProgress) -> None:
+    def _needs_retiming(self, record: Record) -> bool:
+        return self.retime and record.timings.shared_device and not record.inputs.trial
+
+    def _do(self, spec: RunSpec, worker: Worker) -> Record | Failure:
+        from cbirbench.runs.judging import rescored
+
         key = spec.inputs.key
-        with progress.running(spec) as report:
-            if record := self.store.find(key, spec.cutoffs):
-                if record.scores.cutoffs != spec.cutoffs:
-                    record = rescored(spec, record, self.store.arrays(key))
-                    self.store.update(record)
-            else:
-                if self.store.checkpoints(key).exists():
-                    tell(f"{spec.label} goes on from its last checkpoint")
-                outcome = worker.execute(spec, self.store.checkpoints(key), report)
-                if isinstance(outcome, Failure):
-                    if not self._stopping.is_set():
-                        self.failures[spec] = outcome.reason
-                        progress.finish(spec, "failed")
-                    return
-                record = outcome.record
-                self.store.add(record, outcome.arrays, outcome.state)
-        self._reuse(spec, record)
-        progress.finish(spec, f"MAP {record.scores.metrics['map']:.4f}")
+        with self.progress.running(spec) as report:
+            record = self.store.find(key, spec.cutoffs)
+            if record and record.scores.cutoffs != spec.cutoffs:
+                record = rescored(spec, record, self.store.arrays(key))
+                self.store.update(record)
+            if record and not self._needs_retiming(record):
+                return record
+            if self.store.checkpoints(key).exists():
+                tell(f"{spec.label} goes on from its last checkpoint")
+            outcome = worker.execute(spec, self.store.checkpoints(key), report)
+        if isinstance(outcome, Failure):
+            return outcome
+        if record:  # its codes and scores stay as they are
+            record = replace(record, timings=outcome.record.timings)
+            self.store.update(record)
+        else:
+            record = outcome.record
+            self.store.add(record, outcome.arrays, outcome.state)
+        remove(self.store.checkpoints(key))
+        return record

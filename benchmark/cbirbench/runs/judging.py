@@ -6,64 +6,74 @@ import numpy as np
 
 from cbirbench.api.codes import Codes
 from cbirbench.api.encoder import Inspection
-from cbirbench.api.errors import RunError
-from cbirbench.api.index import Index
 from cbirbench.results.arrays import RunArrays
+from cbirbench.results.by_query import ByQuery
 from cbirbench.results.record import Record, Scores
 from cbirbench.runs.spec import RunSpec
+from cbirbench.scoring.approximate import evaluate_approximate
+from cbirbench.scoring.classification import Predictions
 from cbirbench.scoring.exact import ExactIndex
 from cbirbench.scoring.metrics import Evaluation, evaluate
 from cbirbench.scoring.relevance import Relevance
-from cbirbench.scoring.votes import Tally
 
 
-def judge(spec: RunSpec, index: Index, queries: Codes) -> Evaluation:
-    if not isinstance(index, ExactIndex):
-        raise RunError(f"the {index.name} index cannot be scored: derive it from cbirbench.ExactIndex")
-    labels, split = spec.catalogue.labels, spec.split
-    relevance = Relevance(labels[split.queries], labels[split.database], len(spec.catalogue.classes))
-    return evaluate(index, queries, relevance, spec.cutoffs, detailed=True)
+def _relevance(spec: RunSpec, database_rows: np.ndarray) -> Relevance:
+    labels = spec.catalogue.labels
+    return Relevance(labels[spec.split.queries], labels[database_rows], len(spec.catalogue.classes))
 
 
-def judge_inspection(spec: RunSpec, evaluation: Evaluation, inspection: Inspection, rows: np.ndarray) -> None:
-    """Add the scores of the encoder's own classifier and masks, which are of the images in `rows`."""
-    catalogue = spec.catalogue
+def judge(spec: RunSpec, queries: Codes, database: Codes) -> Evaluation:
+    index = spec.recipe.configure(spec.task)[1]()
+    if isinstance(index, ExactIndex):
+        index.build(database)
+        return evaluate(index, queries, _relevance(spec, spec.split.database), spec.cutoffs, detailed=True)
+    # An approximate index cuts ties by row order, and rows sorted by id are sorted by class.
+    order = np.random.default_rng(spec.inputs.repeat).permutation(len(database))
+    exact = spec.recipe.exact_index()
+    for built in (index, exact):
+        built.build(database[order])
+    return evaluate_approximate(index, exact, queries, _relevance(spec, spec.split.database[order]), spec.cutoffs)
+
+
+def judge_inspection(spec: RunSpec, evaluation: Evaluation, inspection: Inspection, order: np.ndarray) -> None:
+    """Add the scores of the encoder's own classifier and masks. `order` puts them in the order of the queries."""
+    catalogue, rows = spec.catalogue, spec.split.queries
     trained = catalogue.classes_in(spec.split.train)
     knows_classes = np.isin(catalogue.classes_in(rows), trained).any()
     if inspection.class_scores is not None and knows_classes and not catalogue.multi_label:
-        best = inspection.class_scores == inspection.class_scores.max(axis=1, keepdims=True)
-        shares = np.zeros((len(rows), len(catalogue.classes)))
-        shares[:, trained] = best / best.sum(axis=1, keepdims=True)
-        tally = Tally.empty(len(catalogue.classes))
-        tally.add(shares, catalogue.labels[rows])
-        evaluation.add_classifier("classifier", tally)
-    has_mask = np.flatnonzero([catalogue.items[row].mask is not None for row in rows])
-    if inspection.masks is not None and has_mask.size:
+        best = (inspection.class_scores == inspection.class_scores.max(axis=1, keepdims=True))[order]
+        predictions = Predictions.of(best / best.sum(axis=1, keepdims=True))
+        predictions = replace(predictions, classes=trained[predictions.classes])
+        evaluation.add_classifier("classifier", predictions, _relevance(spec, spec.split.database))
+    known = catalogue.has_mask[rows]
+    if inspection.masks is not None and known.any():
         truths = catalogue.images.masks(inspection.masks.shape[1], rows)
-        evaluation.metrics["dice"] = float(
-            np.mean([dice(inspection.masks[i], truths[i][..., 0] > 127) for i in has_mask])
-        )
+        overlaps = [dice(inspection.masks[place], truths[i][..., 0] > 127) for i, place in enumerate(order)]
+        evaluation.add("dice", np.where(known, overlaps, np.nan))
 
 
 def dice(predicted: np.ndarray, true: np.ndarray) -> float:
     """Two empty masks agree fully."""
-    total = np.count_nonzero(predicted) + np.count_nonzero(true)
-    return 2 * np.count_nonzero(np.logical_and(predicted, true)) / total if total else 1.0
+    total = int(np.count_nonzero(predicted) + np.count_nonzero(true))
+    return 2 * int(np.count_nonzero(np.logical_and(predicted, true))) / total if total else 1.0
 
 
 def as_scores(spec: RunSpec, evaluation: Evaluation) -> Scores:
-    classes = spec.catalogue.classes
+    catalogue = spec.catalogue
     by_class = {
-        metric: {name: value for name, value in zip(classes, values.tolist(), strict=True) if not np.isnan(value)}
-        for metric, values in evaluation.by_class.items()
+        metric: {name: value for name, value in zip(catalogue.classes, row.tolist(), strict=True) if value == value}
+        for metric, row in evaluation.by_class.items()
     }
-    return Scores(spec.cutoffs, evaluation.metrics, by_class, evaluation.curves)
+    groups = (catalogue.copies if catalogue.groups is None else catalogue.groups)[spec.split.queries]
+    return Scores(
+        spec.cutoffs, evaluation.metrics, by_class, evaluation.curves, ByQuery.of(evaluation.by_query, groups)
+    )
 
 
 def rescored(spec: RunSpec, record: Record, arrays: RunArrays) -> Record:
     """A stored run at other cut-offs, from its codes."""
-    index = spec.recipe.configure(spec.task)[1]()
-    index.build(arrays.database_codes)
-    new, old = as_scores(spec, judge(spec, index, arrays.query_codes)), record.scores
-    metrics = new.metrics | {name: value for name, value in old.metrics.items() if "@" not in name}
-    return replace(record, scores=replace(new, metrics=metrics, by_class=old.by_class))
+    evaluation, old = judge(spec, arrays.query_codes, arrays.database_codes), record.scores
+    for name, values in zip(old.by_query.names, old.by_query.values, strict=True):
+        if "@" not in name:  # those of its classifier and masks cannot be had from the codes
+            evaluation.by_query.setdefault(name, values)
+    return replace(record, scores=replace(as_scores(spec, evaluation), by_class=old.by_class))

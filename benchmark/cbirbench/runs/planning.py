@@ -1,9 +1,10 @@
 """Turning an experiment into run specs. Everything that can be checked is checked here, before any training."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 
 from cbirbench.api.errors import InputError, unknown
-from cbirbench.api.method import Method
+from cbirbench.api.limits import MAX_RUNS
 from cbirbench.api.task import Protocol, Task
 from cbirbench.data.catalogue import Catalogue, list_items, prepare
 from cbirbench.data.console import tell
@@ -11,18 +12,23 @@ from cbirbench.data.splits import Split, default_repeats, make_split, split_name
 from cbirbench.registry.plugins import Registry
 from cbirbench.registry.recipes import Recipe
 from cbirbench.results.record import Description, Inputs
+from cbirbench.runs.commands import command_for
 from cbirbench.runs.experiment import Experiment
 from cbirbench.runs.spec import RunSpec
 from cbirbench.runs.variants import recipes_for
 from cbirbench.scoring.names import rankable
-from cbirbench.training.devices import choose_device, choose_precision
+from cbirbench.training.devices import choose
 from cbirbench.training.weights import Weights, find_weights
+
+Chooser = Callable[[str, str], tuple[str, str]]
+"""From the device and precision that are wanted to those that will be used."""
 
 
 @dataclass(frozen=True)
 class Setting:
     """What all the runs on one board share."""
 
+    experiment: Experiment
     catalogue: Catalogue
     split_name: str
     scored_on: str
@@ -31,18 +37,22 @@ class Setting:
     weights: Weights
     device: str
     precision: str
-    cutoffs: list[int]
+
+    def on_validation(self) -> "Setting":
+        splits = [make_split(self.catalogue, self.split_name, n, validation=True) for n in range(len(self.splits))]
+        return replace(self, scored_on="validation", splits=splits)
 
     def spec(self, recipe: Recipe, bits: int | None, repeat: int) -> RunSpec:
-        catalogue, split = self.catalogue, self.splits[repeat]
+        catalogue, split, experiment = self.catalogue, self.splits[repeat], self.experiment
         task = Task(
             bits or 0,
             classes=len(catalogue.classes_in(split.train)),
             train_size=len(split.train),
             feature_dim=self.weights.channels,
             multi_label=catalogue.multi_label,
-            has_masks=any(catalogue.items[row].mask is not None for row in split.train),
+            has_masks=bool(catalogue.has_mask[split.train].any()),
         )
+        tuned = experiment.tune or 0
         inputs = Inputs(
             catalogue.fingerprint,
             self.split_name,
@@ -56,43 +66,66 @@ class Setting:
             recipe.source,
             self.device,
             self.precision,
+            swept=recipe.swept,
+            trial=bool(tuned) and self.scored_on == "validation",
+            tuning=tuned * (self.scored_on == "test"),
         )
-        notes = [*catalogue.notes, *split.notes]
-        description = Description(catalogue.title, recipe.variant, recipe.method.citation, recipe.remarks(task), notes)
-        return RunSpec(inputs, description, recipe, task, catalogue, split, self.weights, self.cutoffs)
+        description = Description(
+            catalogue.title,
+            recipe.variant,
+            recipe.method.citation,
+            recipe.remarks(task),
+            [*catalogue.notes, *split.notes],
+            recipe.origin,
+            len(split.train),
+            catalogue.groups is not None,
+            command_for(experiment, catalogue.title, recipe, inputs),
+        )
+        return RunSpec(inputs, description, recipe, task, catalogue, split, self.weights, list(experiment.cutoffs))
 
 
-def plan(experiment: Experiment) -> list[RunSpec]:
-    registry = Registry([*experiment.plugin, *(m for m in experiment.methods if isinstance(m, Method))])
+@dataclass(frozen=True)
+class Planned:
+    """A run. If it is to be tuned, it still has its default parameters, and `trials` is where they are tried."""
+
+    spec: RunSpec
+    setting: Setting
+    trials: Setting | None
+
+
+def plan(experiment: Experiment, chooser: Chooser = choose) -> list[Planned]:
+    registry = Registry(experiment.plugin)
     recipes = recipes_for(experiment, registry)
     if experiment.rank_by not in rankable(experiment.cutoffs):
         raise unknown("metric to rank by", experiment.rank_by, rankable(experiment.cutoffs))
-    setting = _setting(experiment, registry)
-    specs, declined = [], []
-    for recipe in recipes:
-        for bits in experiment.bits if recipe.method.encoder.uses_bits else [None]:
-            row = [setting.spec(recipe, bits, repeat) for repeat in range(len(setting.splits))]
-            if reason := next(filter(None, (recipe.declines(spec.task) for spec in row)), None):
-                declined.append(f"{row[0].label} declines: {reason}.")
-            else:
-                specs += row
-    if not specs:
+    rows = [(r, bits) for r in recipes for bits in (experiment.bits if r.method.encoder.uses_bits else [None])]
+    if (count := len(rows) * (experiment.repeats or 1) * (1 + (experiment.tune or 0))) > MAX_RUNS:
+        raise InputError(f"That is {count:,} runs, which is past the limit of {MAX_RUNS:,}.")
+    setting = setting_for(experiment, registry, chooser)
+    trials = setting.on_validation() if experiment.tune else None
+    planned, declined = [], []
+    for recipe, bits in rows:
+        specs = [s.spec(recipe, bits, repeat) for s in (setting, trials) if s for repeat in range(len(s.splits))]
+        if reason := next(filter(None, map(recipe.declines, dict.fromkeys(spec.task for spec in specs))), None):
+            declined.append(f"{specs[0].label} declines: {reason}.")
+        else:
+            planned += [Planned(spec, setting, trials) for spec in specs[: len(setting.splits)]]
+    if not planned:
         raise InputError(" ".join(["There is nothing to run.", *declined]))
     for message in declined:
         tell(message)
-    return specs
+    return planned
 
 
-def _setting(experiment: Experiment, registry: Registry) -> Setting:
-    device = choose_device(experiment.device)
-    precision = choose_precision(experiment.precision, device)
+def setting_for(experiment: Experiment, registry: Registry, chooser: Chooser = choose) -> Setting:
+    device, precision = chooser(experiment.device, experiment.precision)
     dataset = registry.dataset(experiment.dataset)
     items = list_items(dataset, experiment.data_dir, experiment.group_from)
     weights = find_weights(experiment.backbone, experiment.weights)
     catalogue = prepare(dataset, items, experiment.image_size, experiment.group_from is not None)
-    name = experiment.split or split_names(catalogue)[0]
+    name, scored_on = experiment.split or split_names(catalogue)[0], str(experiment.score_on)
     splits = [
-        make_split(catalogue, name, repeat, validation=experiment.score_on == "validation")
+        make_split(catalogue, name, repeat, validation=scored_on == "validation")
         for repeat in range(experiment.repeats or default_repeats(catalogue, name))
     ]
     protocol = Protocol(
@@ -106,9 +139,8 @@ def _setting(experiment: Experiment, registry: Registry) -> Setting:
     )
     tell(
         f"{catalogue.title}: {len(catalogue):,} images in {len(catalogue.classes):,} classes; "
-        f"{len(splits[0].train):,} train, {len(splits[0].queries):,} are queries\n"
+        f"{len(splits[0].train):,} train, {len(splits[0].queries):,} are {scored_on} queries\n"
         f"--split {name} --repeats {len(splits)} --protocol {protocol.name} --image-size {protocol.image_size} "
         f"--augment {protocol.augment} --epochs {protocol.epochs} --device {device}"
     )
-    cutoffs = list(experiment.cutoffs)
-    return Setting(catalogue, name, experiment.score_on, splits, protocol, weights, device, precision, cutoffs)
+    return Setting(experiment, catalogue, name, scored_on, splits, protocol, weights, device, precision)

@@ -10,12 +10,11 @@ from rich.markup import escape
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
 
 from cbirbench.data.console import console, tell
-from cbirbench.runs.execution import Report
-from cbirbench.runs.spec import RunSpec
+from cbirbench.runs.spec import Report, RunSpec
 
 LINE_SECONDS = 15  # between lines, where there is no terminal to draw bars on
 HINT_SECONDS = 3600
-_SETTLING_SECONDS = 5
+SETTLING_SECONDS = 5
 
 
 def duration(seconds: float) -> str:
@@ -30,18 +29,13 @@ def _weight(spec: RunSpec) -> float:
 
 class GridProgress:
     def __init__(self, specs: Sequence[RunSpec]) -> None:
-        self.runs, self.finished = len(specs), 0
+        self.runs, self.finished, self.skipped = len(specs), 0, 0
         self.total, self.done = sum(map(_weight, specs)), 0.0
-        self.may_hint = not specs[0].inputs.protocol.frozen
+        self.may_hint = any(not spec.inputs.protocol.frozen for spec in specs)
         # The pace is measured from the first step, so start-up and work done earlier do not count.
         self.paced, self.pace_start, self.last_line = 0.0, 0.0, monotonic()
         self.lock = threading.Lock()
-        columns = (
-            TextColumn("{task.description}"),
-            BarColumn(),
-            TaskProgressColumn(),
-            TextColumn("{task.fields[left]}"),
-        )
+        columns = TextColumn("{task.description}"), BarColumn(), TaskProgressColumn(), TextColumn("{task.fields[left]}")
         self.bars = Progress(*columns, console=console, transient=True, disable=not console.is_interactive)
         self.overall = self.bars.add_task(f"All {self.runs} runs", total=self.total, left="")
 
@@ -53,6 +47,10 @@ class GridProgress:
     def __exit__(self, *error: object) -> None:
         if not self.bars.disable:
             self.bars.stop()
+
+    def skip(self, spec: RunSpec) -> None:
+        self.skipped += 1
+        self.done += _weight(spec)
 
     @contextmanager
     def running(self, spec: RunSpec) -> Iterator[Report]:
@@ -79,14 +77,14 @@ class GridProgress:
     def finish(self, spec: RunSpec, outcome: str) -> None:
         with self.lock:
             self.finished += 1
-            tell(f"[{self.finished}/{self.runs}] {spec.label}: {outcome}")
+            tell(f"[{self.skipped + self.finished}/{self.runs}] {spec.label}: {outcome}")
 
     def _show(self, status: str) -> None:
         elapsed = monotonic() - self.pace_start
-        if not self.paced or elapsed < _SETTLING_SECONDS:
+        if not self.paced or elapsed < SETTLING_SECONDS:
             self.bars.update(self.overall, completed=self.done)
             return
-        seconds = elapsed / self.paced * (self.total - self.done)
+        seconds = elapsed / self.paced * max(0, self.total - self.done)
         self.bars.update(self.overall, completed=self.done, left=f"{duration(seconds)} left")
         if self.may_hint and seconds > HINT_SECONDS:
             self.may_hint = False

@@ -1,24 +1,24 @@
-"""An experiment from end to end, for the command and for Python alike."""
+"""Experiments from end to end, for the command and for Python alike."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-import torch
-
 from cbirbench.api.errors import RunError
-from cbirbench.api.method import Method
 from cbirbench.data.console import results_only, tell
 from cbirbench.reports.boards import Board, boards_of
 from cbirbench.reports.leaderboard import write_leaderboard
 from cbirbench.reports.summaries import summaries
 from cbirbench.results.store import Store
+from cbirbench.runs.config import experiments_from
 from cbirbench.runs.experiment import Experiment
 from cbirbench.runs.grid import Grid
 from cbirbench.runs.planning import plan
-from cbirbench.runs.spec import Seat
-from cbirbench.runs.workers import SpawnedWorker, Worker
-from cbirbench.scoring.threads import cores
+from cbirbench.runs.progress import GridProgress
+from cbirbench.runs.spec import RunSpec
+from cbirbench.runs.tuning import Study, run_trials
+from cbirbench.runs.workers import Executor
 
 if TYPE_CHECKING:
     import pandas
@@ -30,48 +30,85 @@ class Results:
     failures: list[str]
 
 
-def run(methods: Sequence[str | Method], bits: Sequence[int] = (64,), **options: Any) -> "pandas.DataFrame":
+def run(methods: Any = None, bits: Any = None, *, dry_run: bool = False, **options: Any) -> "pandas.DataFrame":
     """Do what `bench run` does, and return one row for each method and bit length.
 
-    Options have the command's names, with underscores: `dataset`, `data_dir`, `protocol`, `repeats`, `out`,
-    `set={"METHOD.PARAM": value}` and so on. Bad input raises `InputError` before any training. If a run fails,
-    the others finish and are stored, and then `RunError` is raised.
+    `methods` holds names, `Method`s, or `Loss` and `Encoder` classes. Options have the command's names, with
+    underscores: `dataset`, `data_dir`, `protocol`, `repeats`, `out`, `set={"METHOD.PARAM": value}` and so on.
+    Bad input raises `InputError` before any training. If a run fails, the others finish and are stored, and
+    then `RunError` is raised.
     """
     import pandas
 
-    results = run_experiment(Experiment.from_options({"methods": methods, "bits": bits, **options}))
+    experiments = experiments_from({"methods": methods, "bits": bits, **options})
+    if dry_run:
+        return pandas.DataFrame(preview(experiments))
+    results = run_experiments(experiments)
     if results.failures:
         raise RunError("\n".join(results.failures))
-    return pandas.DataFrame(summaries(results.boards)).astype({"bits": "Int64", "map_std": float})
+    table = pandas.DataFrame(summaries(results.boards))
+    return table if table.empty else table.astype({"bits": "Int64", "rank": "Int64", "map": float, "map_std": float})
 
 
-def run_experiment(experiment: Experiment) -> Results:
-    with results_only():
-        specs = plan(experiment)
-        store = Store(experiment.out.absolute())
-        store.create()
-        for catalogue in {spec.catalogue for spec in specs}:
-            store.add_dataset(catalogue)
-        grid = Grid(specs, store)
-        if grid.records:
-            tell(f"{len(grid.records)} of {len(specs)} runs are already in {experiment.out}")
+@contextmanager
+def _planned(experiments: Sequence[Experiment]) -> Iterator[tuple[list[Study], Grid]]:
+    whole = experiments[0]  # they all agree on the options that are for the whole grid
+    if whole.executor == "ray":
+        from cbirbench.runs.cluster import RayExecutor as kind
+    else:
+        kind = Executor  # type: ignore[assignment]
+    with results_only(), closing(kind(whole.device, 1 if whole.retime else whole.jobs, whole.threads)) as executor:
+        planned = [run for experiment in experiments for run in plan(experiment, executor.choose)]
+        studies = [Study(run) for run in list({run.spec.inputs.key: run for run in planned}.values())[whole.share]]
+        progress = GridProgress([study.planned.spec for study in studies for _ in range(1 + study.left)])
+        yield studies, Grid(Store(whole.out.absolute()), executor, progress, whole.retime)
+
+
+def run_experiments(experiments: Sequence[Experiment]) -> Results:
+    rank_by = experiments[0].rank_by
+    with _planned(experiments) as (studies, grid):
+        grid.store.create()
+        for catalogue in {study.planned.spec.catalogue for study in studies}:
+            grid.store.add_dataset(catalogue)
         try:
-            if grid.missing:
-                grid.complete(_workers(experiment, specs[0].inputs.device, len(grid.missing)))
+            with grid.progress:
+                run_trials(studies, grid.complete)
+                specs = [study.winner() for study in studies]
+                grid.complete(specs)
         finally:
-            write_leaderboard(store, list(grid.records.values()), experiment.rank_by)
-    failed_rows = {(spec.recipe, spec.inputs.bits, spec.catalogue) for spec in grid.failures}
-    whole = [
-        r for spec, r in grid.records.items() if (spec.recipe, spec.inputs.bits, spec.catalogue) not in failed_rows
-    ]
-    failures = [f"{spec.label} failed: {reason}" for spec, reason in grid.failures.items()]
-    return Results(boards_of(whole, experiment.rank_by), failures)
+            write_leaderboard(grid.store, list(grid.records.values()), rank_by)
+        if grid.progress.skipped:
+            tell(f"{grid.progress.skipped} of {grid.progress.runs} runs were already in {experiments[0].out}")
+
+    def row_of(spec: RunSpec) -> tuple[Any, ...]:
+        return spec.recipe.label, spec.inputs.bits, spec.catalogue
+
+    failed = [spec for spec in specs if spec in grid.failures]
+    broken = set(map(row_of, failed))
+    boards = boards_of([grid.records[spec] for spec in specs if row_of(spec) not in broken], rank_by)
+    return Results(boards, [f"{spec.label} failed: {grid.failures[spec]}" for spec in failed])
 
 
-def _workers(experiment: Experiment, device: str, runs: int) -> list[Worker]:
-    cards = torch.cuda.device_count() if device == "cuda" else 1
-    jobs = min(experiment.jobs or cards, runs)
-    threads = experiment.threads or max(1, cores() // (experiment.jobs or jobs))
-    devices = [f"cuda:{job % cards}" if device == "cuda" else device for job in range(jobs)]
-    seats = [Seat(name, threads, shared=devices.count(name) > 1) for name in devices]
-    return [Worker(seats[0])] if jobs == 1 else [SpawnedWorker(seat) for seat in seats]
+def preview(experiments: Sequence[Experiment]) -> list[dict[str, Any]]:
+    """What would run, and what is already done. Nothing is trained, and nothing is written to the results."""
+    with _planned(experiments) as (studies, grid):
+        rows = []
+        for study in studies:
+            while study.left and (record := grid.stored(study.ask())):
+                study.tell(record)
+            spec = study.winner()
+            inputs = spec.inputs
+            rows.append(
+                {
+                    "method": inputs.method,
+                    "variant": spec.description.variant,
+                    "bits": inputs.bits,
+                    "dataset": spec.description.dataset,
+                    "split": inputs.split,
+                    "protocol": inputs.protocol.name,
+                    "repeat": inputs.repeat + 1,
+                    "trials_left": study.left,
+                    "status": "done" if not study.left and grid.stored(spec) else "to run",
+                }
+            )
+        return rows

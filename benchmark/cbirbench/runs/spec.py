@@ -1,6 +1,6 @@
 """What goes to whoever executes a run, and what comes back."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,6 +12,9 @@ from cbirbench.registry.recipes import Recipe
 from cbirbench.results.arrays import RunArrays
 from cbirbench.results.record import Description, Inputs, Record
 from cbirbench.training.weights import Weights
+
+Report = Callable[[float], None]
+"""Takes the share of a run that is done."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,8 +30,9 @@ class RunSpec:
 
     @property
     def label(self) -> str:
-        bits, repeat = self.inputs.bits, self.inputs.repeat
-        return self.recipe.label + (f", {bits} bits" if bits else "") + (f", repeat {repeat + 1}" if repeat else "")
+        inputs = self.inputs
+        details = [inputs.bits and f"{inputs.bits} bits", inputs.repeat and f"repeat {inputs.repeat + 1}"]
+        return ", ".join(filter(None, [self.recipe.label, *map(str, filter(None, details)), "trial" * inputs.trial]))
 
 
 @dataclass(frozen=True)

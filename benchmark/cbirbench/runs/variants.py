@@ -1,9 +1,16 @@
 """From `--methods` and `--set` to recipes."""
 
+from itertools import product
+from math import prod
 from typing import Any
 
+from cbirbench.api.encoder import Encoder
 from cbirbench.api.errors import InputError
+from cbirbench.api.limits import MAX_RUNS
+from cbirbench.api.loss import Loss
 from cbirbench.api.method import Method
+from cbirbench.api.options import listed
+from cbirbench.nn import DeepEncoder
 from cbirbench.registry.plugins import Registry
 from cbirbench.registry.recipes import Recipe, resolve
 from cbirbench.runs.experiment import Experiment
@@ -13,7 +20,9 @@ def recipes_for(experiment: Experiment, registry: Registry) -> list[Recipe]:
     """One for each distinct `METHOD[:PARAM=VALUE...]`. A variant's own values win over those of `--set`."""
     wanted: list[tuple[str, dict[str, Any]]] = []
     for method in experiment.methods:
-        if isinstance(method, Method):
+        if not isinstance(method, str):
+            method = as_method(method)
+            registry.add(method, "passed from Python", None)
             wanted.append((method.name, {}))
         elif method == "all":
             wanted += [(name, {}) for name in registry.names("method")]
@@ -26,13 +35,29 @@ def recipes_for(experiment: Experiment, registry: Registry) -> list[Recipe]:
             registry.entry("method", name)
             raise InputError(f"--set {key} is for {name}, which is not among --methods. Add it there.")
         shared[name][parameter] = value
-    recipes = [resolve(registry, name, shared[name] | changes) for name, changes in wanted]
+    recipes = []
+    for name, changes in wanted:
+        choices = {key: listed(value) or [value] for key, value in (shared[name] | changes).items()}
+        swept = sorted(key for key, values in choices.items() if len(values) > 1)
+        if (count := prod(map(len, choices.values()))) > MAX_RUNS:
+            raise InputError(f"The sweep of {name} has {count:,} points, which is past the limit of {MAX_RUNS:,} runs.")
+        for values in product(*choices.values()):
+            recipes.append(resolve(registry, name, dict(zip(choices, values, strict=True)), swept))
     return list({recipe.label: recipe for recipe in recipes}.values())
 
 
-def _variant(text: Any) -> tuple[str, dict[str, Any]]:
-    if not isinstance(text, str):
-        raise InputError(f"A method is a name or a cbirbench.Method, not {text!r}.")
+def as_method(value: Any) -> Method:
+    """A loss stands for the deep encoder trained with it, and an encoder for itself on its usual index."""
+    if isinstance(value, type) and issubclass(value, Loss):
+        return Method(value.name, DeepEncoder, value)
+    if isinstance(value, type) and issubclass(value, Encoder):
+        return Method(value.name, value, index="hamming" if value.uses_bits else "cosine")
+    if not isinstance(value, Method):
+        raise InputError(f"A method is a name, a cbirbench.Method, or a Loss or Encoder class; not {value!r}.")
+    return value
+
+
+def _variant(text: str) -> tuple[str, dict[str, Any]]:
     name, *changes = text.split(":")
     if not all("=" in change for change in changes):
         raise InputError(f"Write a variant as METHOD:PARAM=VALUE, with a colon before each change; got '{text}'.")

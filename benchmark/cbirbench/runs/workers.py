@@ -7,13 +7,18 @@ import sys
 import threading
 from contextlib import suppress
 from pathlib import Path
+from time import monotonic
 from typing import Any
 
 import cloudpickle
+import torch
 
 from cbirbench.data.console import hide_bars
-from cbirbench.runs.execution import Report, execute
-from cbirbench.runs.spec import Failure, Outcome, RunSpec, Seat
+from cbirbench.runs.spec import Failure, Outcome, Report, RunSpec, Seat
+from cbirbench.scoring.threads import cores
+from cbirbench.training.devices import choose
+
+_REPORT_SECONDS = 0.1
 
 
 class Worker:
@@ -23,6 +28,8 @@ class Worker:
         self.seat = seat
 
     def execute(self, spec: RunSpec, checkpoints: Path, report: Report) -> Outcome | Failure:
+        from cbirbench.runs.execution import execute  # with numba, which a grid that is already done never needs
+
         return execute(spec, self.seat, checkpoints, report)
 
     def stop(self) -> None:
@@ -71,11 +78,45 @@ class SpawnedWorker(Worker):
                 self._process.join()
 
 
+class Executor:
+    """The workers of this machine: by default one, or one a CUDA card. They start when there is work for them."""
+
+    def __init__(self, device: str, jobs: int | None, threads: int | None) -> None:
+        self.device, self.jobs, self.threads = device, jobs, threads
+        self._workers: list[Worker] = []
+
+    def choose(self, device: str, precision: str) -> tuple[str, str]:
+        self.device, precision = choose(device, precision)
+        return self.device, precision
+
+    def start(self, runs: int) -> list[Worker]:
+        cards = torch.cuda.device_count() if self.device == "cuda" else 1
+        jobs = self.jobs or cards
+        threads = self.threads or max(1, cores() // jobs)
+        devices = [f"cuda:{job % cards}" if self.device == "cuda" else self.device for job in range(min(jobs, runs))]
+        seats = [Seat(name, threads, shared=devices.count(name) > 1) for name in devices]
+        return [Worker(seats[0])] if len(seats) == 1 else [SpawnedWorker(seat) for seat in seats]
+
+    def workers(self, runs: int) -> list[Worker]:
+        if runs > len(self._workers) and len(wanted := self.start(runs)) > len(self._workers):
+            self.stop()
+            self._workers = wanted
+        return self._workers
+
+    def stop(self) -> None:
+        for worker in self._workers:
+            worker.stop()
+
+    def close(self) -> None:
+        self.stop()
+
+
 def _serve(pipe: Any) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the parent to handle
     sys.stdout = sys.stderr
     hide_bars()
     requests: queue.SimpleQueue[bytes] = queue.SimpleQueue()
+    reported = 0.0
 
     def listen() -> None:
         with suppress(EOFError, OSError):
@@ -83,7 +124,13 @@ def _serve(pipe: Any) -> None:
                 requests.put(pipe.recv_bytes())
         os._exit(1)  # the parent is gone, perhaps killed, and nobody would store the result
 
+    def report(share: float) -> None:
+        nonlocal reported
+        if monotonic() - reported > _REPORT_SECONDS:
+            reported = monotonic()
+            pipe.send(share)
+
     threading.Thread(target=listen, daemon=True).start()
     while True:
         spec, seat, checkpoints = cloudpickle.loads(requests.get())
-        pipe.send(execute(spec, seat, checkpoints, pipe.send))
+        pipe.send(Worker(seat).execute(spec, checkpoints, report))

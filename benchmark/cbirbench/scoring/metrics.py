@@ -8,11 +8,11 @@ import numpy as np
 from cbirbench.api.codes import Codes
 from cbirbench.api.errors import InputError
 from cbirbench.scoring import ties
+from cbirbench.scoring.classification import Predictions, classification_scores
 from cbirbench.scoring.exact import ExactIndex, HammingIndex
 from cbirbench.scoring.names import AT_CUTOFFS
 from cbirbench.scoring.rankings import RADIUS, QueryScores, score_queries
 from cbirbench.scoring.relevance import Relevance
-from cbirbench.scoring.votes import Tally
 
 FALSE_RATES = np.linspace(0, 1, 41) ** 2  # dense near 0, where good methods differ
 _CURVE_POINTS = 32
@@ -20,16 +20,41 @@ _CURVE_POINTS = 32
 
 @dataclass
 class Evaluation:
-    metrics: dict[str, float]
-    average_precision: np.ndarray  # of each query; NaN if it has nothing relevant
+    """A metric is the mean of its values `by_query`, which are NaN for queries that it leaves out."""
+
+    scored: np.ndarray
+    facts: dict[str, float]
+    by_query: dict[str, np.ndarray] = field(default_factory=dict)
     by_class: dict[str, np.ndarray] = field(default_factory=dict)
     curves: dict[str, list[float]] = field(default_factory=dict)
 
-    def add_classifier(self, name: str, tally: Tally) -> None:
-        self.metrics[f"{name}-accuracy"] = tally.accuracy
-        for metric, values in tally.by_class().items():
-            self.by_class[f"{name}-{metric}"] = values
-            self.metrics[f"{name}-{metric}"] = float(np.nanmean(values))
+    @classmethod
+    def of(cls, scores: QueryScores, database_size: int) -> "Evaluation":
+        scored = scores.overall[:, ties.RELEVANT] > 0
+        if not scored.any():
+            raise InputError("No query shares a label with any other database image, so nothing can be scored.")
+        chance = float(scores.overall[scored, ties.CHANCE].mean())
+        counts = {"queries": int(scored.sum()), "queries_left_out": int((~scored).sum())}
+        return cls(scored, {"chance": chance, **counts, "database_size": database_size})
+
+    @property
+    def metrics(self) -> dict[str, float]:
+        means = np.nanmean(list(self.by_query.values()), axis=1).clip(0, 1)
+        return dict(zip(self.by_query, means.tolist(), strict=True)) | self.facts
+
+    def add(self, name: str, values: np.ndarray) -> None:
+        values = np.where(self.scored, values, np.nan)
+        if not np.isnan(values).all():
+            self.by_query[name] = values
+
+    def add_cutoffs(self, scores: QueryScores, cutoffs: Sequence[int]) -> None:
+        for name, values in zip(AT_CUTOFFS, _at_cutoffs(scores, cutoffs), strict=True):
+            self.by_query |= {name.format(r): column for r, column in zip(cutoffs, values.T, strict=True)}
+
+    def add_classifier(self, name: str, predictions: Predictions, relevance: Relevance) -> None:
+        by_query, by_class = classification_scores(predictions, relevance.queries, self.scored, relevance.classes)
+        self.by_query |= {f"{name}-{metric}": values for metric, values in by_query.items()}
+        self.by_class |= {f"{name}-{metric}": values for metric, values in by_class.items()}
 
 
 def evaluate(
@@ -44,49 +69,34 @@ def evaluate(
     """Score queries against a built index. `detailed` adds the curves and the votes."""
     size = len(index.database) - leave_own_out
     curve = np.unique(np.geomspace(1, size, _CURVE_POINTS).round()).astype(int).tolist() if detailed else []
-    scores = score_queries(
-        index,
-        index.checked(queries),
-        relevance,
-        np.array(sorted({*cutoffs, *curve}), np.int64),
-        FALSE_RATES if detailed else FALSE_RATES[:0],
-        leave_own_out=leave_own_out,
-        with_votes=detailed and not relevance.multi_label,
-    )
-    scored = scores.overall[:, ties.RELEVANT] > 0
-    if not scored.any():
-        raise InputError("No query shares a label with any other database image, so nothing can be scored.")
+    scores = QueryScores.empty(len(queries), [*cutoffs, *curve], FALSE_RATES if detailed else FALSE_RATES[:0])
+    with_votes = detailed and not relevance.multi_label
+    votes = score_queries(index, index.checked(queries), relevance, scores, leave_own_out, with_votes)
+    result = Evaluation.of(scores, size)
     average_precision, areas = scores.overall[:, ties.AVERAGE_PRECISION], scores.overall[:, ties.ROC_AREA]
-    by_class = {"map": relevance.class_means(average_precision), "roc-auc": relevance.class_means(areas)}
-    at = _at_cutoffs(scores, scored)
-    metrics = {"map": average_precision[scored].mean(), "map-macro": np.nanmean(by_class["map"])}
-    metrics |= {name.format(r): values[r] for name, values in at.items() for r in cutoffs}
-    metrics["retrieval-rate"] = scores.overall[scored, ties.RETRIEVAL_RATE].mean()
-    has_roc = ~np.isnan(areas)  # a query to which everything is relevant has none
-    if has_roc.any():
-        metrics["roc-auc"] = areas[has_roc].mean()
+    result.by_class["map"], balanced = relevance.over_classes(average_precision)
+    result.add("map", average_precision)
+    result.add("map-macro", balanced)
+    result.add_cutoffs(scores, cutoffs)
+    result.add("retrieval-rate", scores.overall[:, ties.RETRIEVAL_RATE])
+    result.add("roc-auc", areas)  # a query to which everything is relevant has none
     if isinstance(index, HammingIndex):
-        sizes, hits = scores.ball[scored].T
-        metrics[f"precision@radius{RADIUS}"] = (hits / np.maximum(sizes, 1)).mean()
-        metrics[f"empty@radius{RADIUS}"] = (sizes == 0).mean()
-    metrics["chance"] = scores.overall[scored, ties.CHANCE].mean()
-    counts = {"queries": int(scored.sum()), "queries_left_out": int((~scored).sum()), "database_size": size}
-    result = Evaluation({name: float(v) for name, v in metrics.items()} | counts, average_precision, by_class)
-    for voters, tally in scores.votes.items():
-        result.add_classifier(f"vote{voters}", tally)
+        sizes, hits = scores.ball.T
+        result.add(f"precision@radius{RADIUS}", hits / np.maximum(sizes, 1))
+        result.add(f"empty@radius{RADIUS}", sizes == 0)
+    for voters, predictions in votes.items():
+        result.add_classifier(f"vote{voters}", predictions, relevance)
     if detailed:
-        result.curves["r"] = curve
-        result.curves |= {name: [at[name + "@{}"][r] for r in curve] for name in ("precision", "recall")}
-        if has_roc.any():
+        precision, recall = np.nanmean(_at_cutoffs(scores, curve)[:2], axis=1).tolist()
+        result.curves |= {"r": curve, "precision": precision, "recall": recall}
+        if "roc-auc" in result.by_query:
+            result.by_class["roc-auc"] = relevance.over_classes(areas)[0]
             result.curves["false-positive-rate"] = FALSE_RATES.tolist()
-            result.curves["true-positive-rate"] = scores.true_rates[has_roc].mean(axis=0).tolist()
+            result.curves["true-positive-rate"] = np.nanmean(scores.true_rates, axis=0).tolist()
     return result
 
 
-def _at_cutoffs(scores: QueryScores, scored: np.ndarray) -> dict[str, dict[int, float]]:
-    hits, precision, by_hits = np.moveaxis(scores.at_cutoffs[scored], 2, 0)
-    columns = hits / scores.cutoffs, hits / scores.overall[scored, ties.RELEVANT, None], precision, by_hits
-    return {
-        name: dict(zip(scores.cutoffs.tolist(), column.mean(axis=0).tolist(), strict=True))
-        for name, column in zip(AT_CUTOFFS, columns, strict=True)
-    }
+def _at_cutoffs(scores: QueryScores, cutoffs: Sequence[int]) -> list[np.ndarray]:
+    """A (queries, cutoffs) array for each of `AT_CUTOFFS`."""
+    hits, precision, by_hits = np.moveaxis(scores.at_cutoffs[:, np.searchsorted(scores.cutoffs, cutoffs)], 2, 0)
+    return [hits / cutoffs, hits / scores.overall[:, ties.RELEVANT, None], precision, by_hits]

@@ -1,5 +1,6 @@
 """Walking an index's rankings, a block of queries at a time, to get every query's scores."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -7,11 +8,12 @@ import numpy as np
 from cbirbench.api.codes import Codes
 from cbirbench.api.errors import InputError
 from cbirbench.scoring import hamming, ties
+from cbirbench.scoring.classification import Predictions
 from cbirbench.scoring.exact import ExactIndex, HammingIndex
 from cbirbench.scoring.names import VOTERS
 from cbirbench.scoring.relevance import Relevance
 from cbirbench.scoring.threads import in_parallel
-from cbirbench.scoring.votes import Tally, vote
+from cbirbench.scoring.votes import vote
 
 RADIUS = 2
 _HISTOGRAMS_AT_ONCE = 256
@@ -27,7 +29,12 @@ class QueryScores:
     at_cutoffs: np.ndarray
     true_rates: np.ndarray
     ball: np.ndarray  # the size of the Hamming ball, and its hits
-    votes: dict[int, Tally]
+
+    @classmethod
+    def empty(cls, queries: int, cutoffs: Sequence[int], false_rates: np.ndarray) -> "QueryScores":
+        ranks = np.array(sorted(set(cutoffs)), np.int64)
+        shapes = [(ties.OVERALL_COLUMNS,), (len(ranks), 3), (len(false_rates),), (2,)]
+        return cls(ranks, false_rates, *(np.full((queries, *shape), np.nan) for shape in shapes))
 
     def fill(self, rows: slice, sizes: np.ndarray, hits: np.ndarray) -> None:
         outputs = self.overall[rows], self.at_cutoffs[rows], self.true_rates[rows]
@@ -35,34 +42,27 @@ class QueryScores:
 
 
 def score_queries(
-    index: ExactIndex,
-    queries: Codes,
-    relevance: Relevance,
-    cutoffs: np.ndarray,
-    false_rates: np.ndarray,
-    *,
-    leave_own_out: bool,
-    with_votes: bool,
-) -> QueryScores:
-    count = len(queries)
-    shapes = [(ties.OVERALL_COLUMNS,), (len(cutoffs), 3), (len(false_rates),), (2,)]
-    overall, at_cutoffs, true_rates, ball = (np.full((count, *shape), np.nan) for shape in shapes)
-    votes = {voters: Tally.empty(relevance.classes) for voters in VOTERS if with_votes}
-    scores = QueryScores(cutoffs, false_rates, overall, at_cutoffs, true_rates, ball, votes)
+    index: ExactIndex, queries: Codes, relevance: Relevance, scores: QueryScores, leave_own_out: bool, with_votes: bool
+) -> dict[int, Predictions]:
+    """Fill `scores`, and return what the top 1, 3 and 5 vote for."""
+    counted = isinstance(index, HammingIndex)
     if isinstance(index, HammingIndex):
         _from_histograms(index, queries, relevance, scores, leave_own_out)
-        if not with_votes:
-            return scores
-    for block in index.blocks(count):
-        distances = np.ascontiguousarray(index.distances(queries[block]))
-        expected = (block.stop - block.start, len(index.database))
-        if distances.shape != expected or np.isnan(distances.min()):
-            raise InputError(f"The {index.name} index must give distances of shape {expected}, with no NaN.")
-        if not isinstance(index, HammingIndex):
+    votes = []
+    for block in index.blocks(len(queries)) if with_votes or not counted else ():
+        distances = checked_distances(index, queries[block])
+        if not counted:
             _from_distances(distances, block.start, relevance, scores, leave_own_out)
         if with_votes:
-            _count_votes(distances, block, relevance, scores)
-    return scores
+            votes.append(_votes(distances, block.start, relevance))
+    return {voters: Predictions.joined([v[i] for v in votes]) for i, voters in enumerate(VOTERS) if with_votes}
+
+
+def checked_distances(index: ExactIndex, queries: Codes) -> np.ndarray:
+    distances, expected = np.ascontiguousarray(index.distances(queries)), (len(queries), len(index.database))
+    if distances.shape != expected or np.isnan(distances.min()):
+        raise InputError(f"The {index.name} index must give distances of shape {expected}, with no NaN.")
+    return distances
 
 
 def _label_words(labels: np.ndarray) -> np.ndarray:
@@ -115,9 +115,7 @@ def _from_distances(
     in_parallel(work, *distances.shape)
 
 
-def _count_votes(distances: np.ndarray, block: slice, relevance: Relevance, scores: QueryScores) -> None:
+def _votes(distances: np.ndarray, first: int, relevance: Relevance) -> list[Predictions]:
     shares = np.empty((len(distances), len(VOTERS), relevance.classes))
     in_parallel(lambda rows: vote(distances[rows], relevance.database, shares[rows]), *distances.shape)
-    scored = scores.overall[block, ties.RELEVANT] > 0
-    for column, voters in enumerate(VOTERS):
-        scores.votes[voters].add(shares[scored, column], relevance.queries[block][scored])
+    return [Predictions.of(shares[:, column], first) for column in range(len(VOTERS))]

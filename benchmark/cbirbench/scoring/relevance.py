@@ -31,13 +31,15 @@ class Relevance:
     def _by_class(self) -> np.ndarray:
         return np.ascontiguousarray(self.database.T)
 
-    def class_means(self, values: np.ndarray) -> np.ndarray:
-        """For each class, the mean over its queries of a value per query, leaving NaN out. NaN if none is left."""
-        rows, labels = np.nonzero(self.queries) if self.multi_label else (slice(None), self.queries)
-        known = ~np.isnan(values[rows])
-        totals = np.bincount(labels[known], values[rows][known], self.classes)
-        with np.errstate(invalid="ignore"):
-            return totals / np.bincount(labels[known], minlength=self.classes)
+    def over_classes(self, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Each class's mean of a value by query, or NaN; and values by query whose mean is that of the classes."""
+        known = ~np.isnan(values)
+        rows, labels = np.nonzero(self.queries) if self.multi_label else (np.arange(len(values)), self.queries)
+        rows, labels = rows[known[rows]], labels[known[rows]]
+        counts = np.bincount(labels, minlength=self.classes)
+        means = np.bincount(labels, values[rows], self.classes) / np.where(counts, counts, np.nan)
+        effects = np.bincount(rows, (values[rows] - means[labels]) / counts[labels], len(values))
+        return means, np.nanmean(means) + effects * known.sum() / np.count_nonzero(counts)
 
 
 def relevance_from(query_labels: Any, database_labels: Any) -> Relevance:

@@ -35,6 +35,12 @@ def _precision_sum(size: int, hits: int, taken: int, before: int, hits_before: i
 
 
 @njit(nogil=True, cache=True)
+def chance(size: int, relevant: int) -> float:
+    """The mean AP of a random ranking, which is that of one tie."""
+    return _precision_sum(size, relevant, size, 0, 0, _harmonic_span(0, size)) / relevant
+
+
+@njit(nogil=True, cache=True)
 def _mean_over_hits(size: int, hits: int, taken: int, before: int, hits_before: int, so_far: float) -> float:
     """AP divided by the hits found, averaged over the hypergeometric number of hits in the cut group."""
     span = _harmonic_span(before, taken)
@@ -104,8 +110,7 @@ def score_groups(
             before += size
             hits_before += found
         overall[query, AVERAGE_PRECISION] = so_far / relevant
-        all_tied = _precision_sum(everything, relevant, everything, 0, 0, _harmonic_span(0, everything))
-        overall[query, CHANCE] = all_tied / relevant
+        overall[query, CHANCE] = chance(everything, relevant)
         if others:
             overall[query, ROC_AREA] = area / others / relevant
             true_rates[query, point:] = 1.0

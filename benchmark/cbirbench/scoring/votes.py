@@ -1,7 +1,5 @@
 """Retrieval as a classifier: the nearest images vote for their classes."""
 
-from dataclasses import dataclass
-
 import numpy as np
 from numba import njit
 
@@ -44,37 +42,3 @@ def vote(distances: np.ndarray, labels: np.ndarray, out: np.ndarray) -> None:
                 winners += inside[i, label] == best
             for label in range(out.shape[2]):
                 out[query, i, label] = (inside[i, label] == best) / winners
-
-
-@dataclass
-class Tally:
-    """Predictions counted by class, a block of queries at a time."""
-
-    correct: np.ndarray
-    predicted: np.ndarray
-    actual: np.ndarray
-
-    @classmethod
-    def empty(cls, classes: int) -> "Tally":
-        return cls(np.zeros(classes), np.zeros(classes), np.zeros(classes))
-
-    def add(self, shares: np.ndarray, labels: np.ndarray) -> None:
-        """Count (queries, classes) predictions whose rows add up to 1."""
-        classes = len(self.actual)
-        self.correct += np.bincount(labels, shares[np.arange(len(labels)), labels], classes)
-        self.predicted += shares.sum(axis=0)
-        self.actual += np.bincount(labels, minlength=classes)
-
-    def by_class(self) -> dict[str, np.ndarray]:
-        """NaN for a class with no query. A class that is never predicted has a precision of 0."""
-        actual = np.where(self.actual > 0, self.actual, np.nan)
-        precision = self.correct / np.where(self.predicted > 0, self.predicted, 1)
-        return {
-            "precision": np.where(self.actual > 0, precision, np.nan),
-            "recall": self.correct / actual,
-            "f1": 2 * self.correct / (self.predicted + actual),
-        }
-
-    @property
-    def accuracy(self) -> float:
-        return float(self.correct.sum() / self.actual.sum())

@@ -74,7 +74,7 @@ class Backbone(nn.Module):
 
 
 class TrainableTrunk(Trunk):
-    def __init__(self, backbone: Backbone, view: View) -> None:
+    def __init__(self, backbone: nn.Module, view: View) -> None:
         super().__init__()
         self.backbone, self.view = backbone, view
 

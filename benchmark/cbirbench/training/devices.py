@@ -14,7 +14,12 @@ DEVICES = ("auto", "cpu", "cuda", "mps")
 PRECISIONS = ("auto", "float32", "bf16")
 
 
-def choose_device(wanted: str) -> str:
+def choose(device: str, precision: str) -> tuple[str, str]:
+    device = _device(device)
+    return device, _precision(precision, device)
+
+
+def _device(wanted: str) -> str:
     if wanted not in DEVICES:
         raise unknown("device", wanted, DEVICES)
     if wanted == "cpu":
@@ -27,7 +32,7 @@ def choose_device(wanted: str) -> str:
     return wanted
 
 
-def choose_precision(wanted: str, device: str) -> str:
+def _precision(wanted: str, device: str) -> str:
     """The precision of networks that train on pixels: bf16 only where the hardware computes in it."""
     if wanted not in PRECISIONS:
         raise unknown("precision", wanted, PRECISIONS)

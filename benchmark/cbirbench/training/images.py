@@ -48,10 +48,10 @@ def lend(catalogue: Catalogue, rows: np.ndarray, weights: Weights, stopwatch: St
 
     def features(view: View) -> Rows:
         with stopwatch.paused():
-            found = cached_features(catalogue, weights, view, rows, stopwatch.device)
+            found, seconds = cached_features(catalogue, weights, view, rows, stopwatch)
         if view not in charged:
             charged.add(view)
-            stopwatch.charge(found.seconds)
+            stopwatch.charge(seconds)
         return found
 
     return LentImages(len(rows), pixels, features)
@@ -66,5 +66,4 @@ def lend_for_training(catalogue: Catalogue, rows: np.ndarray, weights: Weights, 
 
     present, labels = catalogue.classes_in(rows), catalogue.labels[rows]
     labels = labels[:, present] if catalogue.multi_label else np.searchsorted(present, labels)
-    has_mask = np.array([catalogue.items[row].mask is not None for row in rows])
-    return LentTrainingImages(lend(catalogue, rows, weights, stopwatch), labels, has_mask, masks)
+    return LentTrainingImages(lend(catalogue, rows, weights, stopwatch), labels, catalogue.has_mask[rows], masks)

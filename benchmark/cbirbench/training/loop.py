@@ -18,6 +18,7 @@ from cbirbench.api.loss import Batch, Loss, Outputs, Scheduled
 from cbirbench.training import cpu
 from cbirbench.training.checkpoints import Checkpoint
 from cbirbench.training.feeding import Feed, as_input, augmented, epoch_batches, evaluated
+from cbirbench.training.graphs import Replayed, Step
 from cbirbench.training.seeding import seed_everything
 from cbirbench.training.stopwatch import Stopwatch
 
@@ -51,9 +52,19 @@ class _Step:
         self.inputs = Feed(stage.inputs, device)
         self.masks = None if stage.masks is None else Feed(stage.masks, device)
         self.labels = torch.tensor(stage.labels, dtype=torch.long if stage.labels.ndim == 1 else None).to(device)
+        self.rate = torch.zeros((), device=device)
         self.optimiser = torch.optim.Adam(
-            self.modules.parameters(), stage.learning_rate, weight_decay=stage.weight_decay, fused=True
+            self.modules.parameters(),
+            weight_decay=stage.weight_decay,
+            fused=True,
+            capturable=device.type == "cuda",
         )
+
+    def set_rate(self, rate: float) -> None:
+        if self.device.type == "cuda":  # a graph reads it from the tensor
+            self.optimiser.param_groups[0]["lr"] = self.rate.fill_(rate)
+        else:
+            self.optimiser.param_groups[0]["lr"] = rate
 
     def __call__(self, indices: Tensor, moves: Tensor, progress: Tensor) -> Tensor:
         stage = self.stage
@@ -99,8 +110,12 @@ def train(stage: Stage, stopwatch: Stopwatch, file: Path | None, report: Callabl
         if device.type == "cpu" and stage.inputs.dtype == np.uint8:
             stack.enter_context(cpu.reusing_memory())
             stack.enter_context(cpu.fast_depthwise(stage.network))
+        resident = all(feed.resident is not None for feed in (step.inputs, step.masks) if feed is not None)
+        update = Replayed(step, step.modules) if device.type == "cuda" and resident else step
         for epoch in range(len(losses), stage.epochs):
-            losses.append(_epoch(step, epoch, report))
+            if isinstance(update, Replayed) and type(stage.loss).start_epoch is not Loss.start_epoch:
+                update.forget()
+            losses.append(_epoch(step, update, epoch, report))
             if checkpoint and monotonic() - saved >= CHECKPOINT_SECONDS:
                 with stopwatch.paused():
                     checkpoint.save(losses, stopwatch.now() - start)
@@ -110,7 +125,7 @@ def train(stage: Stage, stopwatch: Stopwatch, file: Path | None, report: Callabl
     return losses
 
 
-def _epoch(step: _Step, epoch: int, report: Callable[[float], None]) -> float:
+def _epoch(step: _Step, update: Step, epoch: int, report: Callable[[float], None]) -> float:
     stage = step.stage
     rng = seed_everything(*stage.seed, epoch)
     batches = epoch_batches(stage.labels, stage.batch_size, rng)
@@ -121,8 +136,8 @@ def _epoch(step: _Step, epoch: int, report: Callable[[float], None]) -> float:
     values = []
     for share, (indices, moves, progress) in zip(done.tolist(), zip(*plan, strict=True), strict=True):
         report(share)
-        step.optimiser.param_groups[0]["lr"] = stage.learning_rate * (1 + math.cos(math.pi * share)) / 2
-        values.append(step(indices, moves, progress))
+        step.set_rate(stage.learning_rate * (1 + math.cos(math.pi * share)) / 2)
+        values.append(update(indices, moves, progress))
     losses = torch.stack(values).cpu().numpy()
     if not np.isfinite(losses).all():
         first = int(np.isfinite(losses).argmin())

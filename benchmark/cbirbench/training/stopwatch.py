@@ -16,8 +16,8 @@ _ENOUGH_TIMES = 9
 class Stopwatch:
     """Time that can leave work out, such as decoding, and charge for work done earlier, such as features."""
 
-    def __init__(self, device: torch.device) -> None:
-        self.device = device
+    def __init__(self, device: torch.device, hardware: str, shared: bool) -> None:
+        self.device, self.hardware, self.shared = device, hardware, shared
         self.adjustment = 0.0
 
     def now(self) -> float:

@@ -7,12 +7,16 @@ outputs; here their signs are ranked, as for every hashing method.
 
 from torch import Tensor, nn
 
-from cbirbench import Batch, Method, Outputs, Task, hookimpl
+from cbirbench import Batch, Method, Outputs, Task, hookimpl, param
 from cbirbench.nn import DeepEncoder, TupleLoss, between, masked_mean, squared_distances
 
 
 class ATH(TupleLoss):
     """A triplet hinge, plus the cross-entropy of a second head for each of the three images."""
+
+    divisor = param(
+        4.0, "of squared distances: 4 counts bits after a tanh, and the authors use bits on raw z", low=1e-3
+    )
 
     def __init__(self, task: Task) -> None:
         super().__init__(task)
@@ -20,7 +24,7 @@ class ATH(TupleLoss):
 
     def forward(self, outputs: Outputs, batch: Batch) -> Tensor:
         bits, t = self.task.bits, self.tuples(batch)
-        distance = squared_distances(outputs.z) / bits  # (B, B)
+        distance = squared_distances(outputs.h) / self.divisor  # (B, B)
         hinge = (bits / 2 + between(distance, t.anchor, t.positive) - between(distance, t.anchor, t.negative)).relu()
         entropy = nn.functional.cross_entropy(self.classifier(outputs.features), batch.labels, reduction="none")
         entropies = between(entropy, t.anchor) + between(entropy, t.positive) + between(entropy, t.negative)
@@ -34,7 +38,7 @@ def register() -> list[Method]:
             "ath",
             DeepEncoder,
             ATH,
-            settings={"attention": "spatial"},
+            settings={"attention": "spatial", "hash_layer": "tanh"},
             summary="Spatial attention, with a triplet and cross-entropy loss",
             citation="Fang, Fu and Liu, Medical Image Analysis, 2021",
             checked="the authors' code",

@@ -48,6 +48,9 @@ def register() -> list[Method]:
             summary="Hadamard centres for the classes",
             citation="Yuan et al., Central Similarity Quantization, CVPR 2020",
             checked="the authors' code",
-            departures=("one hidden layer, for two with dropout",),
+            departures=(
+                "batch norm on z",
+                "one hidden layer, for two with dropout",
+            ),
         )
     ]

@@ -28,6 +28,9 @@ def register() -> list[Method]:
             summary="A polarising hinge on each bit",
             citation="Fan et al., Deep Polarized Network, IJCAI 2020",
             checked="the authors' code",
-            departures=("the last layer has a bias",),
+            departures=(
+                "batch norm on z",
+                "the last layer has a bias",
+            ),
         )
     ]

@@ -23,7 +23,8 @@ class DPSH(Loss):
 
     def forward(self, outputs: Outputs, batch: Batch) -> Tensor:
         h = outputs.h  # (B, K)
-        self.bank[batch.indices], self.bank_targets[batch.indices] = h.detach(), batch.targets
+        self.bank.index_copy_(0, batch.indices, h.detach())
+        self.bank_targets.index_copy_(0, batch.indices, batch.targets)
         similar = (batch.targets @ self.bank_targets.T).clamp_(max=1)  # (B, N)
         likelihood = pair_likelihood((h / 2) @ self.bank.T, similar).mean()
         return likelihood + self.eta * self.task.bits / self.task.train_size * quantisation(h, 2)
@@ -39,5 +40,6 @@ def register() -> list[Method]:
             summary="Pairwise likelihood against a bank of all training images",
             citation="Li et al., Feature Learning Based Deep Supervised Hashing with Pairwise Labels, IJCAI 2016",
             checked="the authors' code",
+            departures=("batch norm on z",),
         )
     ]

@@ -30,5 +30,6 @@ def register() -> list[Method]:
             summary="A contrastive loss on pairs",
             citation="Liu et al., Deep Supervised Hashing for Fast Image Retrieval, CVPR 2016",
             checked="the authors' code",
+            departures=("batch norm on z",),
         )
     ]

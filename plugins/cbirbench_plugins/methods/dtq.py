@@ -112,6 +112,7 @@ def register() -> list[Method]:
             citation="Liu et al., Deep Triplet Quantization, ACM Multimedia 2018",
             checked="the authors' code",
             departures=(
+                "batch norm on z",
                 "hard triplets are found within each batch",
                 "codebooks are visited in order, and refitted by coordinate descent",
                 "no orthogonality term, as in the authors' code",

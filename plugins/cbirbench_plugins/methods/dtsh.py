@@ -34,6 +34,9 @@ def register() -> list[Method]:
             summary="Triplet likelihood",
             citation="Wang, Shi and Kitani, Deep Supervised Hashing with Triplet Labels, ACCV 2016",
             checked="the authors' code",
-            departures=("triplets come from the batch, not from a bank",),
+            departures=(
+                "batch norm on z",
+                "triplets come from the batch, not from a bank",
+            ),
         )
     ]

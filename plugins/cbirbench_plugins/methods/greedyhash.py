@@ -28,6 +28,7 @@ def register() -> list[Method]:
             "greedyhash",
             DeepEncoder,
             GreedyHash,
+            settings={"batch_norm": False},
             summary="Classification through a straight-through sign",
             citation="Su et al., Greedy Hash, NeurIPS 2018",
             checked="the authors' code",

@@ -33,6 +33,7 @@ def register() -> list[Method]:
             citation="Cao et al., HashNet: Deep Learning to Hash by Continuation, ICCV 2017",
             checked="the authors' code",
             departures=(
+                "batch norm on z",
                 "the tanh's scale reaches 7 at the last step, however many there are",
                 "pairs come from one batch, not two",
             ),

@@ -35,5 +35,6 @@ def register() -> list[Method]:
             summary="Pairwise loss with soft similarity",
             citation="Zhang et al., Improved Deep Hashing with Soft Pairwise Similarity, IEEE TMM, 2019",
             checked="the authors' code",
+            departures=("batch norm on z",),
         )
     ]

@@ -31,6 +31,7 @@ def register() -> list[Method]:
             summary="Triplets with an opponent-class adaptive margin",
             citation="Ozturk, Celik and Cukur, Information Sciences, 2023",
             checked="nothing: a reconstruction",
+            departures=("batch norm on z",),
             remark="a reconstruction, not checked against its paper",
         )
     ]

@@ -27,7 +27,6 @@ def register() -> list[Method]:
             "orthohash",
             DeepEncoder,
             OrthoHash,
-            settings={"batch_norm": True},
             summary="One cosine loss, with batch norm on the outputs",
             citation="Hoe et al., One Loss for All, NeurIPS 2021",
             checked="the authors' code",

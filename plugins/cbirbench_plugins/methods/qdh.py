@@ -35,7 +35,10 @@ def register() -> list[Method]:
             summary="A quadruplet loss with fixed margins",
             citation="Zhu et al., Quadruplet-based deep hashing for image retrieval, Neurocomputing, 2019",
             checked="nothing: a stand-in",
-            departures=("the loss is that of Chen et al. (CVPR 2017), with a quantisation term",),
+            departures=(
+                "batch norm on z",
+                "the loss is that of Chen et al. (CVPR 2017), with a quantisation term",
+            ),
             remark="QDH-style: a stand-in for the paper's loss",
         )
     ]

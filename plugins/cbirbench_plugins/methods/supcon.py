@@ -42,6 +42,7 @@ def register() -> list[Method]:
             Embedding,
             SupCon,
             index="cosine",
+            settings={"batch_norm": False},
             summary="Supervised contrastive loss; real vectors, by cosine",
             citation="Khosla et al., Supervised Contrastive Learning, NeurIPS 2020",
             checked="pytorch-metric-learning's SupConLoss",

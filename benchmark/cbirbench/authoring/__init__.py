@@ -1,0 +1,1 @@
+"""For plugin authors: starting points, and the contract suite."""

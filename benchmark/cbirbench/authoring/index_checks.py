@@ -1,0 +1,73 @@
+"""The contract of an index."""
+
+from typing import Any
+
+import numpy as np
+
+from cbirbench.api.codes import Codes, QuantisedCodes, RealCodes
+from cbirbench.authoring.verdicts import Checks, require
+from cbirbench.registry.plugins import Registry
+from cbirbench.registry.recipes import exact_index_for
+from cbirbench.scoring.approximate import checked_search
+from cbirbench.scoring.exact import ExactIndex, HammingIndex
+from cbirbench.scoring.packing import sign_codes
+from cbirbench.scoring.rankings import checked_distances
+
+_ROWS, _QUERIES, _WIDTH = 3000, 40, 48
+
+
+def _codes(takes: tuple[str, ...]) -> tuple[Codes, Codes]:
+    rng = np.random.default_rng(0)
+    queries, database = rng.normal(size=(_QUERIES, _WIDTH)), rng.normal(size=(_ROWS, _WIDTH))
+    if "quantised" in takes:
+        choices = rng.integers(256, size=(_ROWS, 4), dtype=np.uint8)
+        return RealCodes(queries), QuantisedCodes(choices, rng.normal(size=(4, 256, _WIDTH)).astype(np.float32))
+    make = sign_codes if takes[0] == "binary" else RealCodes
+    return make(queries), make(database)
+
+
+def index_checks(registry: Registry, kind: Any) -> Checks:
+    queries, database = _codes(kind.takes)
+
+    def built(of: Any = kind) -> Any:
+        index = of()
+        index.build(database)
+        return index
+
+    def answers() -> None:
+        for k in (1, 10, 100):
+            checked_search(built(), queries, k, _ROWS)
+
+    def is_steady() -> None:
+        together = built().search(queries, 10)[0]
+        require(np.array_equal(built().search(queries, 10)[0], together), "two builds gave different answers: seed it")
+        alone = built().search(queries[3:4], 10)[0]
+        require(np.allclose(alone, together[3:4], atol=1e-3), "a query's answer depends on the other queries")
+
+    def is_exact() -> None:
+        index = built()
+        true = checked_distances(index, queries)
+        if isinstance(index, HammingIndex):
+            counted = (queries.unpack()[:, None] != database.unpack()).sum(axis=2)  # type: ignore[attr-defined]
+            require(np.array_equal(true, counted), "it derives from HammingIndex, but its distances are not Hamming's")
+        require(
+            np.allclose(checked_distances(index, queries[3:4]), true[3:4], rtol=1e-5, atol=1e-5),
+            "distances() depends on the other queries in the block",
+        )
+        found, nearest = np.take_along_axis(true, index.search(queries, 100)[1], axis=1), np.sort(true)[:, :100]
+        right = np.isclose(found, nearest, rtol=1e-4, atol=1e-4).all(axis=1)
+        require(
+            right.all(),
+            f"it claims to be exact, but search() missed nearer rows than it returned for {(~right).sum()} of "
+            f'{_QUERIES} queries. If it is approximate, derive from cbirbench.Index and set `approximates = "NAME"`',
+        )
+
+    def finds_neighbours() -> None:
+        true, rows = built(exact_index_for(registry, kind)).distances(queries), built().search(queries, 10)[1]
+        recall = ((np.take_along_axis(true, rows, axis=1) <= np.sort(true)[:, 9:10]) & (rows >= 0)).mean()
+        require(recall > 0.03, f"it finds only {recall:.1%} of the {kind.approximates} index's top 10: about chance")
+
+    yield "says whether it is exact", lambda: exact_index_for(registry, kind)
+    yield "returns distances and rows, nearest first", answers
+    yield "is repeatable, and treats each query on its own", is_steady
+    yield ("is exact", is_exact) if issubclass(kind, ExactIndex) else ("finds near neighbours", finds_neighbours)

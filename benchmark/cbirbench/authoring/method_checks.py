@@ -1,0 +1,107 @@
+"""The contract of a method, and so of its encoder."""
+
+from functools import cache, partial
+
+import numpy as np
+from safetensors.numpy import load
+
+from cbirbench.api.codes import Codes, RealCodes
+from cbirbench.api.errors import InputError, RunError
+from cbirbench.authoring.sample import BACKBONE, Sample, Scrambled, sample_weights
+from cbirbench.authoring.verdicts import Checks, require
+from cbirbench.data.console import quietly
+from cbirbench.registry.plugins import Registry
+from cbirbench.registry.recipes import resolve
+from cbirbench.results.store import state_bytes
+from cbirbench.runs.execution import context_for, encoded_by, execute, seated
+from cbirbench.runs.experiment import Experiment
+from cbirbench.runs.planning import Setting, setting_for
+from cbirbench.runs.spec import Failure, Outcome, RunSpec, Seat
+from cbirbench.training.images import lend
+
+_SEAT = Seat("cpu", 1, shared=False)
+_BITS = (16, 24, 32, 64, 8)
+
+
+def _setting(registry: Registry, dataset: type[Sample], protocol: str) -> Setting:
+    options = {"backbone": BACKBONE, "weights": sample_weights(), "device": "cpu", "precision": "float32"}
+    with quietly():
+        return setting_for(
+            Experiment.from_options({"methods": "all", "dataset": dataset, "protocol": protocol} | options), registry
+        )
+
+
+def _outcome(spec: RunSpec) -> Outcome:
+    with quietly():
+        outcome = execute(spec, _SEAT, None, lambda share: None)
+    if isinstance(outcome, Failure):
+        raise RunError(outcome.reason)
+    return outcome
+
+
+def _alike(one: Codes, other: Codes) -> bool:
+    if isinstance(one, RealCodes):  # sums may run in another order in a batch of another size
+        return np.allclose(one.values, other.values, rtol=0, atol=1e-4 * abs(one.values).max())
+    return np.array_equal(one.values, other.values)
+
+
+def _same_codes(one: Outcome, other: Outcome) -> bool:
+    sides = ("query_codes", "database_codes")
+    return all(np.array_equal(getattr(one.arrays, s).values, getattr(other.arrays, s).values) for s in sides)
+
+
+def method_checks(registry: Registry, name: str) -> Checks:
+    @cache
+    def specs(protocol: str, dataset: type[Sample] = Sample) -> list[RunSpec]:
+        """At the first two lengths that it takes."""
+        recipe, setting = resolve(registry, name), _setting(registry, dataset, protocol)
+        wanted = [setting.spec(recipe, bits, 0) for bits in (_BITS if recipe.method.encoder.uses_bits else [None])]
+        if taken := [spec for spec in wanted if not recipe.declines(spec.task)]:
+            return taken[:2]
+        raise InputError(f"it declines the sample data, so it cannot be checked: {recipe.declines(wanted[0].task)}")
+
+    outcome = cache(_outcome)
+
+    def is_repeatable() -> None:
+        require(
+            _same_codes(outcome(specs("frozen")[0]), _outcome(specs("frozen")[0])),
+            "two runs with one seed gave different codes. Seed any generator of your own from context.seed, as in "
+            "np.random.default_rng(context.seed) or random_state=context.seed; torch's global one is seeded for you",
+        )
+
+    def is_blind() -> None:
+        require(
+            _same_codes(outcome(specs("frozen")[0]), _outcome(specs("frozen", Scrambled)[0])),
+            "its codes changed when only the queries' labels and masks did. Learn from `train` alone",
+        )
+
+    def encoded_again(protocol: str, batches: list[slice], problem: str) -> None:
+        spec = specs(protocol)[0]
+        first = outcome(spec)
+        with seated(_SEAT), quietly():
+            context, encoder = context_for(spec, _SEAT), spec.recipe.configure(spec.task)[0]()
+            encoder.load(load(state_bytes(first.state)), context)
+            sides = (
+                ("query", spec.split.queries, first.arrays.query_codes),
+                ("database", spec.split.database, first.arrays.database_codes),
+            )
+            for role, rows, codes in sides:
+                for batch in batches:
+                    images = lend(spec.catalogue, rows[batch], spec.weights, context.stopwatch)
+                    require(_alike(codes[batch], encoded_by(encoder, images, role, spec.task)), problem)  # type: ignore[arg-type]
+
+    lost = (
+        "after load(state()) it gave other codes for the same images. Put all that fit learned into state(), and "
+        "let encode use no randomness and no order of the images"
+    )
+    leans = (
+        "an image's code changed when it was encoded with other images. Take means and thresholds from the "
+        "training images in fit, not from the images that encode is given, and run networks in evaluation mode"
+    )
+    yield "trains, and gives one code of the right length an image", lambda: list(map(outcome, specs("frozen")))
+    yield "gives the same codes from the same seed", is_repeatable
+    yield "does not see the queries' labels or masks", is_blind
+    yield "saves and loads", partial(encoded_again, "frozen", [slice(None)], lost)
+    few = [slice(0, 1), slice(1, 2), slice(2, 24, 4)]
+    yield "codes each image on its own", partial(encoded_again, "frozen", few, leans)
+    yield "does all that under finetune too", partial(encoded_again, "finetune", [slice(None), *few], lost)

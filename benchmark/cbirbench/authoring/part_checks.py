@@ -1,0 +1,107 @@
+"""The contracts of losses, attention blocks and hash layers."""
+
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from cbirbench.api.loss import Batch, Loss, Outputs
+from cbirbench.api.task import Task
+from cbirbench.authoring.verdicts import Checks, require
+from cbirbench.training.backbone import TrainableTrunk
+from cbirbench.training.seeding import own_randomness, seed_everything
+
+_IMAGES, _BITS, _CLASSES, _FEATURES = 12, 256, 4, 32
+_MIXED = torch.arange(_IMAGES) % _CLASSES
+_NAN_ADVICE = "Look for log(0), sqrt(0), exp of a large value, or a mean over no pairs (see cbirbench.nn.masked_mean)"
+
+
+def _evaluated(kind: type[Loss], outputs: str, labels: Tensor, half: bool = False) -> tuple[Tensor, list[Tensor]]:
+    """The loss, and its gradients at the outputs."""
+    with own_randomness():
+        seed_everything(0)
+        task = Task(_BITS, _CLASSES, 300, _FEATURES, multi_label=labels.ndim == 2)
+        loss, z = kind(task), torch.randn(_IMAGES, _BITS)
+        if outputs == "extreme":
+            z = z[:1].sign() * torch.tensor([1, 1, -1] * (_IMAGES // 3))[:, None]
+        z, features = (z * (outputs != "zero")).requires_grad_(), torch.randn(_IMAGES, _FEATURES, requires_grad=True)
+        everything = torch.randn(task.train_size, _BITS)
+        loss.start_epoch(lambda: Outputs(torch.randn(task.train_size, _FEATURES), everything, everything))
+        with torch.autocast("cpu", torch.bfloat16, enabled=half):
+            value = loss(Outputs(features, z, z), Batch(labels, torch.arange(_IMAGES), torch.tensor(0.5), _CLASSES))
+    require(isinstance(value, Tensor) and value.numel() == 1, "forward must return one number: take a .mean()")
+    require(value.isfinite().all(), f"the loss is {'NaN' if value.isnan().all() else 'infinite'}. {_NAN_ADVICE}")
+    require(value.requires_grad, "the loss has no gradient. Avoid .detach(), .item(), NumPy and torch.tensor(...)")
+    gradients = [g for g in torch.autograd.grad(value, [z, features], allow_unused=True) if g is not None]
+    require(all(g.isfinite().all() for g in gradients), f"the gradient is NaN or infinite. {_NAN_ADVICE}")
+    return value, gradients
+
+
+def loss_checks(kind: type[Loss]) -> Checks:
+    def learns() -> None:
+        require(
+            any(gradient.any() for gradient in _evaluated(kind, "random", _MIXED)[1]),
+            "the loss has no gradient: it is 0 at the outputs. sign() and comparisons pass none; use outputs.h",
+        )
+
+    def is_repeatable() -> None:
+        require(
+            torch.equal(_evaluated(kind, "random", _MIXED)[0], _evaluated(kind, "random", _MIXED)[0]),
+            "it gave two values for one batch and one seed. Draw from torch's global generator, which is seeded",
+        )
+
+    yield "is finite, and has a gradient", learns
+    yield "gives the same value from the same seed", is_repeatable
+    yield "is finite on equal and opposite 256-bit codes", partial(_evaluated, kind, "extreme", _MIXED)
+    yield "is finite on outputs of 0", partial(_evaluated, kind, "zero", _MIXED)
+    yield "is finite on a batch of one class", partial(_evaluated, kind, "random", _MIXED * 0)
+    yield "is finite in half precision", partial(_evaluated, kind, "extreme", _MIXED, half=True)
+    if kind.multi_label:
+        several = (_MIXED[:, None] == torch.arange(_CLASSES)) | (torch.arange(_IMAGES) % 3 == 0)[:, None]
+        yield "is finite with several labels an image", partial(_evaluated, kind, "random", several)
+
+
+def _layer_checks(make: Any, inputs: Tensor, shape: tuple[int, ...], where: str) -> Checks:
+    def built() -> nn.Module:
+        with own_randomness():
+            seed_everything(0)
+            return make()
+
+    def passes_gradients() -> None:
+        x = inputs.clone().requires_grad_()
+        output = built()(x)
+        require(output.shape == shape, f"it gave shape {tuple(output.shape)}, not {shape}")
+        require(output.requires_grad, "no gradient passes through it")
+        (gradient,) = torch.autograd.grad(output.square().sum(), x)
+        require(output.isfinite().all() and gradient.isfinite().all(), f"it gives NaN or infinity. {_NAN_ADVICE}")
+        require(gradient.any(), "its gradient is 0 everywhere")
+
+    def is_steady() -> None:
+        trained, loaded = built(), built()
+        require(torch.equal(trained(inputs), built()(inputs)), "it is not the same from the same seed")
+        loaded.load_state_dict(trained.state_dict())
+        together = trained.eval()(inputs)
+        require(torch.equal(loaded.eval()(inputs), together), "its state_dict lacks something: use register_buffer")
+        require(
+            torch.allclose(trained(inputs[:1]), together[:1], atol=1e-5), "an output depends on the rest of the batch"
+        )
+
+    yield f"gives the right shape and finite gradients{where}", passes_gradients
+    yield f"is seeded, saves and loads, and treats each image on its own{where}", is_steady
+
+
+def attention_checks(kind: Any) -> Checks:
+    def make() -> nn.Module:
+        return nn.Sequential(TrainableTrunk(nn.Identity(), kind.view), kind(_FEATURES))
+
+    for side in (4, 1):
+        maps = torch.rand(_IMAGES, _FEATURES, side, side, generator=torch.Generator().manual_seed(0))
+        yield from _layer_checks(make, maps, (_IMAGES, _FEATURES), f" on a {side} x {side} map")
+
+
+def hash_layer_checks(kind: Any) -> Checks:
+    z = torch.linspace(-3, 3, _IMAGES * 8).view(_IMAGES, 8)
+    yield from _layer_checks(kind, z, (_IMAGES, 8), "")
+    problem = "h and z differ in sign, but the code is the sign of z"
+    yield "keeps the sign", lambda: require(torch.equal(kind().eval()(z) > 0, z > 0), problem)

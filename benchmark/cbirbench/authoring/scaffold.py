@@ -1,0 +1,48 @@
+"""Writing a working plugin to start from."""
+
+import keyword
+import re
+from importlib.resources import files
+from pathlib import Path
+from string import Template
+
+from cbirbench.api.errors import InputError, unknown
+
+GROUPS = {"loss": "methods", "encoder": "methods", "index": "indexes", "dataset": "datasets"}
+_TRY = {
+    "loss": "--methods {name} --protocol frozen",
+    "encoder": "--methods {name} --protocol frozen",
+    "index": "--methods METHOD:index={name} --protocol frozen",
+    "dataset": "--dataset {name} --methods METHOD --protocol frozen",
+}
+
+
+def scaffold(kind: str, name: str, package: bool, folder: Path) -> list[str]:
+    """Write the plugin under `folder`, and return the commands that try it."""
+    from cbirbench.registry.plugins import Registry
+
+    if kind not in GROUPS:
+        raise unknown("kind of plugin", kind, GROUPS)
+    name = name.removesuffix(".py")
+    module, title = name.lower().replace("-", "_"), "".join(w[:1].upper() + w[1:] for w in re.split("[-_]", name))
+    if not re.fullmatch(r"[A-Za-z]([\w-]*[^\W_])?", name, re.ASCII) or keyword.iskeyword(module) or name == "all":
+        raise InputError(f"'{name}' cannot name a plugin. Use letters, digits and hyphens, starting with a letter.")
+    registry = Registry()
+    if name in registry.names(kind) or (GROUPS[kind] == "methods" and name in registry.names("method")):
+        raise InputError(f"There is already a plugin named '{name}'. Choose another name.")
+
+    def filled(template: str) -> str:
+        text = (files("cbirbench.authoring") / "templates" / f"{template}.txt").read_text(encoding="utf-8")
+        return Template(text).substitute(name=name, module=module, title=title, group=GROUPS[kind])
+
+    target = folder / (f"cbirbench-{name}" if package else f"{module}.py")
+    if target.exists():
+        raise InputError(f"{target} already exists, and is left as it is. Choose another name.")
+    inside = {"pyproject.toml": "pyproject", f"cbirbench_{module}.py": kind, f"tests/test_{module}.py": "test"}
+    for path, template in ({target / part: t for part, t in inside.items()} if package else {target: kind}).items():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(filled(template), encoding="utf-8")
+    run = "bench run " + _TRY[kind].format(name=name)
+    if package:
+        return [f"pip install -e ./{target.name}", f"bench check {name}", run]
+    return [f"bench check {target.name}", f"{run} --plugin {target.name}"]

@@ -1,0 +1,29 @@
+"""`bench check`."""
+
+import json
+import textwrap
+from typing import Annotated
+
+from typer import Argument, Exit
+
+from cbirbench.cli import options
+
+
+def command(
+    target: Annotated[str, Argument(metavar="FILE.py|NAME")],
+    data_dir: options.DataDir = None,
+    format: options.FormatOption = options.Format.table,
+) -> None:
+    """Run the contract suite on a plugin."""
+    from cbirbench.authoring.contract import check
+
+    verdicts = check(target, data_dir)
+    if format is options.Format.json:
+        print(json.dumps([vars(verdict) for verdict in verdicts], indent=2))
+    else:
+        for verdict in verdicts:
+            print(f"{'FAILED' if verdict.problem else 'ok':<6}  {verdict.subject} {verdict.check}")
+            if verdict.problem:
+                print(textwrap.indent(verdict.problem, " " * 8))
+    if any(verdict.problem for verdict in verdicts):
+        raise Exit(1)

@@ -1,0 +1,17 @@
+"""`bench new`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+
+def command(
+    kind: Annotated[str, Argument(metavar="loss|encoder|index|dataset")],
+    name: Annotated[str, Argument(metavar="NAME")],
+    package: Annotated[bool, Option("--package", help="Write an installable package with a test.")] = False,
+) -> None:
+    """Write a working plugin to start from, in the current folder."""
+    from cbirbench.authoring.scaffold import scaffold
+
+    print("Written. To try it:", *scaffold(kind, name, package, Path()), sep="\n  ")

@@ -1,0 +1,37 @@
+"""The command that makes a run again."""
+
+from pathlib import Path
+
+from cbirbench.api.options import DEFAULT_CUTOFFS
+from cbirbench.registry.parameters import shown
+from cbirbench.registry.recipes import Recipe
+from cbirbench.results.record import Inputs
+from cbirbench.runs.experiment import Experiment
+
+
+def command_for(experiment: Experiment, title: str, recipe: Recipe, inputs: Inputs) -> list[str]:
+    """Options and their values, but for --repeats. Paths, and a pattern that may name patients, are placeholders."""
+    protocol = inputs.protocol
+    # A value that equals the default matters too if it keeps a parameter from being tuned.
+    named = sorted(recipe.fixed if inputs.tuning else recipe.changes)
+    options = {
+        "methods": ":".join([inputs.method, *(f"{name}={shown(recipe.settings[name])}" for name in named)]),
+        "bits": inputs.bits,
+        "plugin": any(isinstance(plugin, str | Path) for plugin in experiment.plugin) and "FILE.py",
+        "dataset": "PATH" if "/" in title else title,
+        "group-from": experiment.group_from and "REGEX",
+        "split": inputs.split,
+        "score-on": inputs.scored_on == "validation" and "validation",
+        "tune": inputs.tuning,
+        "rank-by": inputs.tuning and experiment.rank_by != "map" and experiment.rank_by,
+        "protocol": protocol.name,
+        "backbone": protocol.backbone,
+        "weights": experiment.weights and "FILE",
+        "image-size": protocol.image_size,
+        "augment": protocol.augment,
+        "epochs": protocol.epochs,
+        "batch-size": protocol.batch_size,
+        "precision": inputs.precision,
+        "cutoffs": tuple(experiment.cutoffs) != DEFAULT_CUTOFFS and ",".join(map(str, experiment.cutoffs)),
+    }
+    return [text for name, value in options.items() if value for text in (f"--{name}", str(value))]

@@ -1,0 +1,56 @@
+"""Scoring an approximate index, which has no full ranking: only what it returns counts."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from cbirbench.api.codes import Codes
+from cbirbench.api.errors import RunError
+from cbirbench.api.index import Index
+from cbirbench.scoring import ties
+from cbirbench.scoring.exact import ExactIndex
+from cbirbench.scoring.metrics import Evaluation
+from cbirbench.scoring.rankings import QueryScores
+from cbirbench.scoring.relevance import Relevance
+
+
+def checked_search(index: Index, queries: Codes, k: int, size: int) -> tuple[np.ndarray, np.ndarray]:
+    """The index's answer for a k that is at most the database's size. A row of -1 is an empty place."""
+    distances, rows = map(np.asarray, index.search(queries, k))
+    if distances.shape != (len(queries), k) or rows.shape != distances.shape or rows.dtype.kind not in "iu":
+        raise RunError(f"search must return distances and whole row numbers of shape {(len(queries), k)}")
+    ordered = np.sort(rows, axis=1)
+    if rows.min() < -1 or rows.max() >= size or ((ordered[:, 1:] == ordered[:, :-1]) & (ordered[:, 1:] >= 0)).any():
+        raise RunError("search returned a row twice for one query, or one that is not in the database")
+    distances = np.where(rows < 0, np.inf, distances)
+    if not (distances[:, 1:] >= distances[:, :-1]).all():
+        raise RunError("search must return the nearest first, with no NaN")
+    return distances, rows
+
+
+def evaluate_approximate(
+    index: Index, exact: ExactIndex, queries: Codes, relevance: Relevance, cutoffs: Sequence[int]
+) -> Evaluation:
+    """Top-k metrics, and the share of each top k that is as near as the exact index's k-th."""
+    size = len(exact.database)
+    k = min(max(cutoffs), size)
+    distances, rows = checked_search(index, queries, k, size)
+    scores, agreement = QueryScores.empty(len(queries), cutoffs, np.empty(0)), np.empty((len(cutoffs), len(queries)))
+    for block in exact.blocks(len(queries)):
+        for query, true in enumerate(exact.distances(queries[block]), block.start):
+            relevant, found = relevance.of_query(query), rows[query] >= 0
+            hits = relevant[rows[query]] & found
+            groups = ties.groups_of_sorted(distances[query], distances[query][hits])
+            # Whatever it did not return lies past every cut-off.
+            unseen = int(relevant.sum() - hits.sum())
+            rest = [[[max(cutoffs) - k, unseen]], [[0, unseen]]]
+            scores.fill(slice(query, query + 1), *np.concatenate([groups, rest], axis=2))
+            scores.overall[query, ties.CHANCE] = ties.chance(size, max(1, int(relevant.sum())))
+            lowest = np.sort(np.partition(true, k - 1)[:k])
+            for place, r in enumerate(min(r, k) for r in cutoffs):
+                agreement[place, query] = ((true[rows[query, :r]] <= lowest[r - 1]) & found[:r]).mean()
+    result = Evaluation.of(scores, size)
+    result.add_cutoffs(scores, cutoffs)
+    for r, values in zip(cutoffs, agreement, strict=True):
+        result.add(f"index-recall@{r}", values)
+    return result

@@ -1,0 +1,138 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import cbirbench
+from cbirbench import Dataset, Item, Listing
+from cbirbench.data.holdout import hold_out
+from cbirbench.data.splits import NO_GROUPS, default_repeats, make_split
+from support import catalogue_of, class_folders, picture, save
+
+
+def listed(items):
+    class Listed(Dataset):
+        def listing(self, data_dir):
+            return Listing(items)
+
+    return catalogue_of(Listed(), size=16)
+
+
+def item(number, label, pixels=None, **more):
+    image = picture(0, number if pixels is None else pixels, 8)
+    return Item(f"{number:03}", image, tuple(label.split("|")), **more)
+
+
+@given(
+    st.lists(st.tuples(st.sampled_from("abc"), st.integers(0, 8), st.integers(0, 40)), min_size=1, max_size=40),
+    st.text(),
+)
+def test_a_hold_out_parts_no_bond_and_empties_no_class(rows, salt):
+    labels, groups, copies = map(np.array, zip(*rows, strict=True))
+    mask = hold_out([Item(str(n), None, (label,)) for n, label in enumerate(labels)], [groups, copies], 0.3, salt)
+    assert set(labels[~mask]) == set(labels)
+    assert not set(groups[mask]) & set(groups[~mask]) and not set(copies[mask]) & set(copies[~mask])
+
+
+@given(st.lists(st.integers(4, 60), min_size=1, max_size=6))
+def test_each_class_gives_its_share(sizes):
+    labels = np.repeat(np.arange(len(sizes)), sizes)
+    mask = hold_out([Item(str(n), None, (str(label),)) for n, label in enumerate(labels)], [], 0.3, "")
+    assert (abs(np.bincount(labels, mask) - 0.3 * np.array(sizes)) < 1).all() and abs(
+        mask.sum() - 0.3 * sum(sizes)
+    ) <= 0.5
+
+
+def test_a_split_is_the_one_that_sha256_gives_whatever_the_listing_order():
+    import hashlib
+
+    items = [item(n, "ab"[n % 2]) for n in range(20)]
+    drawn = sorted(range(20), key=lambda n: hashlib.sha256(f"split 1:{n:03}".encode()).digest())
+    expected = sorted([n for n in drawn if n % 2][:3] + [n for n in drawn if not n % 2][:3])
+    assert [make_split(listed(order), "random", 1).queries.tolist() for order in (items, items[::-1])] == [expected] * 2
+
+
+def test_a_class_with_one_image_is_in_the_database_and_never_a_query(tmp_path, small):
+    save(class_folders(tmp_path / "d", each=6) / "lonely" / "0.png", picture(5, 0))
+    assert all(18 in make_split(catalogue_of(tmp_path / "d"), "random", n).database for n in range(10))
+    assert cbirbench.run(["haqdh"], **small | {"dataset": tmp_path / "d"})["queries_left_out"].tolist() == [0]
+
+
+@pytest.mark.parametrize("validation", [False, True])
+def test_no_patient_is_on_both_sides(validation):
+    catalogue = listed([item(n, "ab"[n // 12], group=f"p{n // 4}") for n in range(24)])
+    for repeat in range(10):
+        split = make_split(catalogue, "random", repeat, validation=validation)
+        assert len(split.queries) == 8 and not set(split.queries // 4) & set(split.train // 4) and not split.notes
+
+
+def test_validation_never_touches_the_test_part():
+    catalogue = listed([item(n, "ab"[n % 2]) for n in range(50)])
+    test, validation = make_split(catalogue, "random", 2), make_split(catalogue, "random", 2, validation=True)
+    assert sorted([*validation.train, *validation.queries]) == test.train.tolist() and len(validation.queries) == 7
+    assert test.notes == (NO_GROUPS,)
+
+
+def test_our_splits_keep_copies_together():
+    catalogue = listed([item(n, "ab"[n // 20], pixels=n // 2) for n in range(40)])
+    split = make_split(catalogue, "random", 0)
+    assert len(split.queries) == 12 and not set(split.queries // 2) & set(split.train // 2)
+
+
+def test_a_blank_that_every_patient_has_is_dropped_and_does_not_chain_them():
+    catalogue = listed([item(n, "ab"[n // 12], pixels=n if n % 4 else 0, group=f"p{n // 4}") for n in range(24)])
+    split = make_split(catalogue, "random", 0)
+    assert len(split.queries) == 6 and "2 queries were dropped" in split.notes[0]
+
+
+def test_a_test_image_saved_again_in_another_format_is_found_by_its_pixels(tmp_path):
+    class_folders(tmp_path / "d" / "train", each=4), class_folders(tmp_path / "d" / "test", each=2, first=4)
+    save(tmp_path / "d" / "test" / "a" / "other name.bmp", picture(0, 1))
+    catalogue = catalogue_of(tmp_path / "d")
+    safe, official = make_split(catalogue, "given", 0), make_split(catalogue, "official", 0)
+    assert (len(safe.queries), len(official.queries)) == (6, 7)
+    assert "1 queries were dropped" in safe.notes[0] and "1 of its 7 queries are exact copies" in official.notes[0]
+
+
+def test_a_given_split_loses_the_queries_of_patients_who_are_in_training():
+    items = [item(n, "ab"[n % 2], part="train" if n < 10 else "test", group=f"p{n // 4}") for n in range(16)]
+    assert make_split(listed(items), "given", 0).queries.tolist() == [12, 13, 14, 15]
+    assert "1 groups" in make_split(listed(items), "official", 0).notes[1]
+    with pytest.raises(cbirbench.InputError, match=r"All 2 queries .* share a group.*--split random"):
+        make_split(listed(items[:12]), "given", 0)
+
+
+def test_given_parts_and_folds():
+    parts = ["train", "validation", "test", "database"]
+    catalogue = listed([item(n, "ab"[n % 2], part=parts[n // 2]) for n in range(8)])
+    split = make_split(catalogue, "given", 3)
+    assert [rows.tolist() for rows in (split.train, split.queries, split.database)] == [[0, 1], [4, 5], [6, 7]]
+    assert make_split(catalogue, "given", 0, validation=True).queries.tolist() == [2, 3]
+    folded = listed([item(n, "ab"[n % 2], fold=["10", "2", "1"][n // 2]) for n in range(6)])
+    assert [make_split(folded, "given", n).queries.tolist() for n in range(4)] == [[4, 5], [2, 3], [0, 1], [4, 5]]
+    assert (default_repeats(folded, "given"), default_repeats(folded, "random")) == (3, 1)
+
+
+def test_unseen_classes_are_kept_out_of_training():
+    catalogue = listed([item(n, "abcde"[n % 5] + "|a" * (n % 7 == 0)) for n in range(100)])
+    split = make_split(catalogue, "unseen-classes", 0)
+    trained, searched = (set(catalogue.classes_in(rows)) for rows in (split.train, [*split.database, *split.queries]))
+    assert (
+        (len(trained), len(searched)) == (3, 2)
+        and not trained & searched
+        and not set(split.queries) & set(split.database)
+    )
+
+
+def test_groups_are_read_from_paths_and_shown(tmp_path, capsys):
+    root = class_folders(tmp_path / "d", each=3)
+    assert catalogue_of(root, group_from=r"(\d)\.png").groups.tolist() == [0, 1, 2] * 3
+    assert "3 groups of 3 to 3 images:\n  '0' from a/0.png" in capsys.readouterr().err
+    for pattern, message in {"a/(.)": "no group in 6 of 9 paths, such as 'b/0.png'", "(": "not a regular"}.items():
+        with pytest.raises(cbirbench.InputError, match=message):
+            catalogue_of(root, group_from=pattern)
+
+
+def test_the_fingerprint_follows_pixels_not_formats(tmp_path):
+    png, bmp, jpeg = (catalogue_of(class_folders(tmp_path / s, each=2, suffix=f".{s}")) for s in ("png", "bmp", "jpg"))
+    assert png.fingerprint == bmp.fingerprint != jpeg.fingerprint

@@ -1,0 +1,249 @@
+"""Each loader, on a generated stand-in of its official archive that is served from this machine."""
+
+import gzip
+import hashlib
+import io
+import json
+import shutil
+import threading
+import zipfile
+from dataclasses import replace
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import cbirbench
+from cbirbench import Item
+from cbirbench.authoring.sample import BACKBONE
+from cbirbench.data.splits import make_split, split_names
+from cbirbench_datasets import kather
+from cbirbench_datasets.brain_cheng import BrainCheng
+from cbirbench_datasets.fashion_mnist import FashionMnist
+from support import catalogue_of, picture, real_data
+
+
+@pytest.fixture
+def server(empty_cache, monkeypatch):
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            self.rfile.read(int(self.headers.get("Content-Length") or 0))
+            name = self.path.rpartition("/")[2]
+            body = json.dumps({"currentVersionNumber": 1}).encode() if name == "GetDataset" else httpd.files[name]
+            self.send_response(200)
+            self.send_header("Content-Type", "application/json" if name == "GetDataset" else "application/zip")
+            self.send_header("Content-Length", str(len(body)))
+            self.end_headers()
+            self.wfile.write(body if name == "GetDataset" else httpd.damage(body))
+
+        do_POST = do_GET
+
+        def log_message(self, *arguments):
+            """Nothing is logged."""
+
+    httpd = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
+    httpd.files, httpd.damage, httpd.url = {}, bytes, f"http://127.0.0.1:{httpd.server_port}"
+    threading.Thread(target=httpd.serve_forever, args=(0.01,), daemon=True).start()
+    monkeypatch.setenv("NO_PROXY", "127.0.0.1")
+    yield httpd
+    httpd.shutdown()
+    httpd.server_close()
+
+
+def encoded(pixels, kind):
+    Image.fromarray(pixels).save(buffer := io.BytesIO(), kind)
+    return buffer.getvalue()
+
+
+def zipped(files):
+    with zipfile.ZipFile(buffer := io.BytesIO(), "w") as archive:
+        for name, data in files.items():
+            archive.writestr(name, data)
+    return buffer.getvalue()
+
+
+def serve(server, monkeypatch, dataset, contents):
+    server.files = {download.filename: data for download, data in zip(dataset.downloads, contents, strict=True)}
+    local = [
+        replace(
+            d, url=f"{server.url}/{d.filename}", checksum=f"md5:{hashlib.md5(server.files[d.filename]).hexdigest()}"
+        )
+        for d in dataset.downloads
+    ]
+    monkeypatch.setattr(dataset, "downloads", local)
+
+
+def serve_kaggle(server, monkeypatch, files):
+    pytest.importorskip("kagglehub")
+    monkeypatch.setattr("kagglesdk.kaggle_http_client.get_endpoint", lambda environment: server.url)
+    server.files = {"DownloadDataset": zipped(files)}
+
+
+def serve_kather(server, monkeypatch):
+    classes = ["01_TUMOR", "02_STROMA", "03_COMPLEX", "04_LYMPHO", "05_DEBRIS", "06_MUCOSA", "07_ADIPOSE", "08_EMPTY"]
+    tiles = {
+        f"Kather_texture_2016_image_tiles_5000/{name}/{n}_CRC-Prim-HE-{n:02}_009.tif_Row_1_Col_1.tif": encoded(
+            picture(label, n), "TIFF"
+        )
+        for label, name in enumerate(classes)
+        for n in range(1, 11)
+    }
+    serve(server, monkeypatch, kather.Kather, [zipped(tiles)])
+    monkeypatch.setattr(kather.Kather, "official_size", 80)
+    monkeypatch.setattr(kather, "frozen_queries", lambda name, items: [np.arange(80) % 3 == 0])
+
+
+def serve_brain_tumor_4(server, monkeypatch):
+    files = {
+        f"{part}/{name}_tumor/image({n}).jpg": encoded(picture(label, n), "JPEG")
+        for label, name in enumerate(["glioma", "meningioma", "no", "pituitary"])
+        for part, numbers in {"Training": range(4), "Testing": range(3, 6)}.items()
+        for n in numbers
+    }
+    serve_kaggle(server, monkeypatch, files)
+
+
+def test_kather(server, monkeypatch):
+    serve_kather(server, monkeypatch)
+    catalogue = catalogue_of("kather")
+    assert (len(catalogue), len(catalogue.classes), split_names(catalogue)[0]) == (80, 8, "random")
+    assert "Not the official dataset" in catalogue.notes[0]
+    assert "10 groups" in make_split(catalogue, "random", 0).notes[0]
+    by_slide = make_split(catalogue, "by-slide", 0)
+    assert {catalogue.items[row].group for row in by_slide.queries} == {"03", "09", "10"} and not by_slide.notes
+
+
+def test_other_names_do_not_get_kathers_splits():
+    with pytest.raises(cbirbench.InputError, match="do not have the names of the kather dataset"):
+        kather.Kather().splits([Item(str(n), None, ("a",)) for n in range(5000)])
+
+
+def test_brain_tumor_4(server, monkeypatch):
+    serve_brain_tumor_4(server, monkeypatch)
+    catalogue = catalogue_of("brain-tumor-4")
+    assert [len(make_split(catalogue, name, 0).queries) for name in (split_names(catalogue)[0], "official")] == [8, 12]
+    assert "this copy has 28 of 3,264" in catalogue.notes[0]
+
+
+def test_covid_qu_ex(server, monkeypatch):
+    files = {}
+    for n, part in enumerate(["Train", "Val", "Test"]):
+        for label, name in enumerate(["COVID-19", "Non-COVID", "Normal"]):
+            kinds = {"images": picture(label, n, grey=True), "lung masks": np.full((32, 32), 255, np.uint8)}
+            for half, more in {
+                "Lung": {},
+                "Infection": {"infection masks": kinds["lung masks"] * (label == 0)},
+            }.items():
+                root = f"{half} Segmentation Data/" * 2
+                files |= {f"{root}{part}/{name}/{k}/x.png": encoded(v, "PNG") for k, v in (kinds | more).items()}
+    serve_kaggle(server, monkeypatch, files)
+    catalogue = catalogue_of("covid-qu-ex")
+    assert [item.part for item in catalogue.items[::3]] == ["test", "train", "validation"]
+    assert catalogue.images.masks(32, np.arange(9))[:].any(axis=(1, 2, 3)).tolist() == [True, False, False] * 3
+
+
+def test_kimia_path960(server, monkeypatch):
+    names = [f"{letter}{n}" for letter in "ABCDEFGHIJKLMNOPQRST" for n in range(1, 49)]
+    files = {f"KIMIA_Path_960/{name}.tif": encoded(picture(0, n, 8)[:5], "TIFF") for n, name in enumerate(names)}
+    serve_kaggle(server, monkeypatch, files)
+    catalogue = catalogue_of("kimia-path960")
+    assert np.bincount(catalogue.labels).tolist() == [48] * 20 and not catalogue.notes
+
+
+def test_kimia_path24c(tmp_path):
+    with pytest.raises(cbirbench.InputError, match=r"cannot be downloaded for you.*--data-dir"):
+        catalogue_of("kimia-path24c")
+    roots = {"Training-patches/Training": range(2), "Test-patches-MostUsed": [2]}
+    files = {f"K/{r}/s{s}/{n}.jpg": encoded(picture(s, n), "JPEG") for r in roots for s in range(24) for n in roots[r]}
+    zipfile.ZipFile(io.BytesIO(zipped(files))).extractall(tmp_path / "k")
+    catalogue = catalogue_of("kimia-path24c", tmp_path / "k")
+    split = make_split(catalogue, "given", 0)
+    assert (len(catalogue.classes), len(split.train), len(split.queries)) == (24, 48, 24)
+
+
+def test_brain_cheng(server, monkeypatch):
+    h5py = pytest.importorskip("h5py")
+
+    def mat(fields):
+        with h5py.File(buffer := io.BytesIO(), "w", userblock_size=512) as file:
+            for name, value in fields.items():
+                file[name] = np.atleast_2d(value).T
+        return buffer.getvalue()
+
+    def one(n):
+        image = (
+            np.tile(np.arange(32, dtype=np.int16) * 100, (32, 1)) + (np.arange(1024).reshape(32, 32) == 100 + n) * 99
+        )
+        fields = {"image": image, "tumorMask": (image < 500).astype("u1"), "label": float(n % 3 + 1)}
+        return mat({f"cjdata/{k}": v for k, v in (fields | {"PID": np.array([77, 48 + (n - 1) // 2], "u2")}).items()})
+
+    parts = [zipped({f"{n}.mat": one(n) for n in range(start, start + 5)}) for start in (1, 6, 11, 16)]
+    serve(server, monkeypatch, BrainCheng, [*parts, mat({"cvind": np.arange(20) // 4 + 1.0})])
+    catalogue = catalogue_of("brain-cheng")
+    third = next(row for row, item in enumerate(catalogue.items) if item.id == "3")
+    item = catalogue.items[third]
+    assert (item.labels, item.group, item.fold) == (("meningioma",), "M1", "1")
+    assert catalogue.images.pixels(32, np.arange(20))[third][0, [0, 31], 0].tolist() == [0, 255]
+    assert catalogue.images.masks(32, np.arange(20))[third][31, [4, 5], 0].tolist() == [255, 0]
+
+
+def test_fashion_mnist(server, monkeypatch):
+    def idx(array):
+        return gzip.compress(bytes([0, 0, 8, array.ndim]) + np.array(array.shape, ">u4").tobytes() + array.tobytes())
+
+    images, labels = np.array([picture(n % 10, n, 28, grey=True) for n in range(30)]), np.arange(30, dtype="u1") % 10
+    serve(server, monkeypatch, FashionMnist, map(idx, [images[:20], labels[:20], images[20:], labels[20:]]))
+    catalogue = catalogue_of("fashion-mnist", size=28)
+    assert (catalogue.items[9].id, catalogue.items[9].labels, catalogue.items[9].part) == (
+        "test/00009",
+        ("Ankle boot",),
+        "test",
+    )
+    assert np.array_equal(catalogue.images.pixels(28, np.arange(10))[:][..., 0], images[20:])
+
+
+def test_digits_are_scikit_learns():
+    from sklearn.datasets import load_digits
+
+    catalogue, digits = catalogue_of("digits", size=16), load_digits()
+    assert np.array_equal(catalogue.labels, digits.target) and not catalogue.notes
+    assert abs(np.array([item.image for item in catalogue.items]) - digits.images * 255 / 16).max() <= 0.5
+    splits = [make_split(catalogue, "random", n) for n in range(6)]
+    assert len({split.digest for split in splits}) == 5 and splits[5].digest == splits[0].digest
+    assert {(len(split.train), len(split.queries)) for split in splits} == {(1258, 539)}
+
+
+def test_the_real_kather_has_five_frozen_splits():
+    catalogue = catalogue_of("kather", real_data("kather"))
+    counts = {tuple(np.bincount(catalogue.labels[make_split(catalogue, "random", n).queries])) for n in range(5)}
+    assert counts == {(188, 187) * 4} and not catalogue.notes
+
+
+@pytest.mark.parametrize(("name", "prepare"), [("kather", serve_kather), ("brain-tumor-4", serve_brain_tumor_4)])
+@pytest.mark.parametrize("damage", [lambda b: b[: len(b) // 2], lambda b: b[:5000] + bytes(900) + b[5900:]])
+def test_a_bad_download_leaves_nothing_that_is_trusted(server, monkeypatch, empty_cache, name, prepare, damage):
+    prepare(server, monkeypatch)
+    server.damage = damage
+    with pytest.raises(cbirbench.InputError, match=r"could not be downloaded.*--data-dir"):
+        catalogue_of(name)
+    assert not [file for file in empty_cache.rglob("*") if file.is_file() and file.suffix != ".lock"]
+    server.damage = bytes
+    assert len(catalogue_of(name)) == {"kather": 80, "brain-tumor-4": 28}[name]
+
+
+def test_a_filled_cache_can_be_copied_to_a_machine_with_no_network(server, monkeypatch, bench, weights, tmp_path):
+    serve_kather(server, monkeypatch)
+    with monkeypatch.context() as hub:
+        hub.setattr("huggingface_hub.hf_hub_download", lambda repository, name: weights)
+        assert bench("cache", "fill", "--dataset", "kather", "--backbone", BACKBONE).status == 0
+    server.files.clear()
+    monkeypatch.setenv("CBIRBENCH_CACHE", str(shutil.move(tmp_path / "cache", tmp_path / "copy")))
+    options = {"dataset": "kather", "backbone": BACKBONE, "image_size": 32, "epochs": 1}
+    assert cbirbench.run(["haqdh", "lsh"], **options)["queries"].tolist() == [27, 27]
+
+    (tmp_path / "copy" / "images").mkdir()
+    assert all(bench("cache", "--format", "json").json["bytes"].values())
+    assert bench("cache", "clear", "features").status == 0 and bench("cache", "clear", "..").status == 2
+    assert [name for name, size in bench("cache", "--format", "json").json["bytes"].items() if not size] == ["features"]
+    assert bench("cache", "clear").status == 0 and [path.name for path in (tmp_path / "copy").iterdir()] == ["images"]

@@ -1,0 +1,72 @@
+import csv
+from pathlib import Path
+
+import pytest
+
+import cbirbench
+from cbirbench.reports import escaping
+from support import FLAT, class_folders, loss_plugin
+
+
+def markdown():
+    return Path("results/leaderboard.md").read_text(encoding="utf-8")
+
+
+@pytest.mark.parametrize(
+    ("change", "named"),
+    [
+        ({"score_on": "validation"}, "scored on"),
+        ({"cutoffs": [7]}, "cut-offs"),
+        ({"protocol": "finetune"}, "protocol"),
+        ({"epochs": 3}, "epochs"),
+        ({"split": "unseen-classes"}, "split"),
+        ({"group_from": r"\d"}, "data"),
+    ],
+)
+def test_boards_that_differ_are_kept_apart_with_the_difference_named(small, tmp_path, change, named):
+    options = small | {"dataset": class_folders(tmp_path / "d", "abcd", each=10)}
+    first, second = cbirbench.run(["lsh"], **options), cbirbench.run(["dsh"], **options | change)
+    assert first["board"][0] != second["board"][0] and markdown().count("| ≈ 1 |") == 2
+    assert f"which differs in: {named}." in markdown()
+
+
+def test_a_row_with_more_repeats_joins_a_smaller_board_on_its_repeats_only(small):
+    one = cbirbench.run(["lsh"], **small)["map"][0]
+    two = cbirbench.run(["lsh"], repeats=2, **small).iloc[0]
+    cbirbench.run(["dsh"], **small)
+    with Path("results/leaderboard.csv").open() as file:
+        rows = {(row["method"], row["repeats"]): float(row["map"]) for row in csv.DictReader(file)}
+    assert rows.keys() == {("lsh", "2"), ("lsh", "1"), ("dsh", "1")} and rows["lsh", "1"] == one
+    assert two["map_std"] == pytest.approx(abs(two["map"] - one) * 2**0.5)
+
+
+def test_a_board_says_what_its_intervals_allow_for(bench, flags):
+    assert "training noise is not measured" in bench("run", "--methods", "lsh", *flags).out
+    assert "allow for seeds" in bench("run", "--methods", "lsh", *flags, "--repeats", 2).out
+    ended = bench(
+        "run", "--methods", "lsh", *flags, "--group-from", r"/(1\d|2|3|4|5|6|7|8|9|0|1)".replace(r"1\d|", "1(?=x)|")
+    )
+    assert "patients or slides" in ended.out
+    few = bench("run", "--methods", "lsh", *flags, "--group-from", r"(\d)\d|(\.)", "--format", "json").json[0]
+    assert (few["map_low"], few["level_with_best"]) == (None, None) and "come from 1 patients or slides" in markdown()
+
+
+def test_a_useless_row_is_told_apart_from_the_best_and_its_twin_is_not(small, tmp_path):
+    plugin = loss_plugin(tmp_path / "p.py", "flat", FLAT)
+    table = cbirbench.run(["csq", "csq:alpha=0.051", "flat"], plugin=plugin, repeats=3, **small | {"epochs": 30})
+    assert table["level_with_best"].tolist() == [True, True, False]
+    assert ((table["map_low"] < table["map"]) & (table["map"] <= table["map_high"]))[:2].all()
+
+
+def test_a_cutoff_past_the_database_is_stated(bench, flags):
+    assert "P@50, P@100: the database has only 42 images" in bench("run", "--methods", "lsh", *flags).out
+
+
+def test_names_stay_text(small, tmp_path):
+    data = class_folders(tmp_path / "@home", ["=1+1", "b"], each=6)
+    cbirbench.run(["=a|<b>"], plugin=loss_plugin(tmp_path / "p.py", "=a|<b>"), **small | {"dataset": data})
+    assert r"| =a\|&lt;b&gt;" in markdown()
+    with Path("results/classes.csv").open() as file:
+        row = next(csv.DictReader(file))
+    assert (row["method"], row["dataset"], row["class"]) == ("'=a|<b>", "'@home/", "'=1+1")
+    assert escaping.markdown("a_b _c_ [x](y)\n\x1b") == r"a_b \_c\_ \[x\](y) "

@@ -1,0 +1,198 @@
+import random
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+import cbirbench
+from cbirbench.results.store import Store
+from cbirbench.training import cpu, feeding, loop
+from cbirbench.training.backbone import Backbone
+from cbirbench.training.graphs import python_state
+from support import FLAT, class_folders, loss_plugin, stored_codes
+
+
+@given(st.lists(st.integers(0, 5), min_size=2, max_size=90), st.integers(2, 40))
+def test_batches_cover_every_image_and_repeat_none_within_one(labels, size):
+    batches = feeding.epoch_batches(np.array(labels), size, np.random.default_rng(0))
+    assert set(batches.flat) == set(range(len(labels))) and batches.size < len(labels) + size
+    assert all(len(set(batch)) == min(size, len(labels)) for batch in batches.tolist())
+
+
+@pytest.mark.parametrize("each", [2, 3, 10])
+def test_200_classes_with_batch_16_still_give_positive_pairs(each):
+    labels = np.repeat(np.arange(200), each)
+    assert all(len(set(labels[batch])) < 15 for batch in feeding.epoch_batches(labels, 16, np.random.default_rng(0)))
+
+
+def test_augmentation_gives_the_eight_symmetries_of_a_square():
+    image = np.arange(9, dtype=np.uint8).reshape(3, 3, 1)
+    images, moves = torch.tensor(np.array([image] * 8)), torch.tensor(list(np.ndindex(2, 2, 2))).bool()
+
+    def found(augment):
+        return {x.numpy().tobytes() for x in feeding.augmented(images, moves, augment)}
+
+    assert found("flip-turn") == {np.rot90(x, turns).tobytes() for x in (image, image[:, ::-1]) for turns in range(4)}
+    assert found("flip") == {image.tobytes(), image[:, ::-1].tobytes()} and found("none") == {image.tobytes()}
+
+
+@pytest.mark.parametrize("protocol", ["frozen", "finetune"])
+@pytest.mark.parametrize(("sizes", "train"), [((24, 23), 33), ((3, 2), 3)])
+def test_awkward_sizes_train_and_encode_every_image(tmp_path, small, protocol, sizes, train):
+    class_folders(tmp_path / "d", "ab", each=sizes[0])
+    (tmp_path / "d" / "b" / "0.png").unlink()
+    row = cbirbench.run(["haqdh"], **small | {"dataset": tmp_path / "d", "batch_size": 32, "protocol": protocol}).iloc[
+        0
+    ]
+    assert (row["database_size"], row["queries"]) == (train, sum(sizes) - train)
+    assert "two classes" in row["notes"]
+
+
+@pytest.mark.parametrize("precision", ["float32", "bf16"])
+def test_finetuning_learns(small, precision):
+    table = cbirbench.run(
+        ["haqdh", "hashnet"], [16], **small | {"protocol": "finetune", "epochs": 15, "precision": precision}
+    )
+    assert (table["map"] > 0.9).all()
+
+
+@pytest.mark.parametrize("device", ["cuda", "mps"])
+@pytest.mark.parametrize("protocol", ["frozen", "finetune"])
+def test_every_method_trains_on_a_gpu(small, device, protocol):
+    if not getattr(torch, device).is_available():
+        pytest.skip(f"needs {device}")
+    table = cbirbench.run("all", [16], **small | {"device": device, "protocol": protocol, "epochs": 15})
+    assert table.set_index("method")["map"]["hashnet"] > 0.9
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs cuda")
+def test_a_cuda_graph_is_replayed_and_trains_as_eager_steps_do(small, monkeypatch):
+    replays, replay = [], torch.cuda.CUDAGraph.replay
+    monkeypatch.setattr(torch.cuda.CUDAGraph, "replay", lambda graph: replays.append(replay(graph)))
+    for graphs in "10":
+        monkeypatch.setenv("CBIRBENCH_CUDA_GRAPHS", graphs)
+        cbirbench.run(["hashnet"], **small | {"device": "cuda", "epochs": 5, "out": graphs})
+    losses = [next(iter(stored_codes(out).values()))[2][0] for out in "10"]
+    assert len(replays) == 5 * 3 - 3 and losses[0] == pytest.approx(losses[1], rel=1e-2)
+
+
+@pytest.mark.parametrize(
+    ("step", "replayable"),
+    [
+        (lambda m: m.weight.data.add_(1), True),
+        (lambda m: setattr(m, "steps", m.steps + 1), False),
+        (lambda m: m.history.append(1.0), False),
+        (lambda m: m.register_buffer("bank", m.bank + 1), False),
+        (lambda m: random.random(), False),
+        (lambda m: np.random.rand(), False),  # noqa: NPY002
+        (lambda m: torch.rand(1), False),
+    ],
+)
+def test_state_that_a_graph_would_freeze_is_noticed(step, replayable):
+    module = torch.nn.Linear(1, 1)
+    module.steps, module.history = 0, []
+    module.register_buffer("bank", torch.zeros(1))
+    before = python_state(module)
+    step(module)
+    assert (python_state(module) == before) == replayable
+
+
+def test_a_nan_fails_its_run_alone(bench, flags, tmp_path):
+    plugin = loss_plugin(
+        tmp_path / "p.py", "shaky", "return outputs.z.mean() * (float('nan') if self.steps == 3 else 1)"
+    )
+    ended = bench("run", "--methods", "shaky,lsh", "--plugin", plugin, *flags)
+    assert ended.status == 1 and "shaky, 64 bits failed: the loss became NaN at step 3" in ended.err
+    assert "shaky" not in ended.out and [record.inputs.method for record in Store(tmp_path / "results").records()] == [
+        "lsh"
+    ]
+
+
+def test_running_out_of_memory_fails_its_run_alone(small, tmp_path):
+    plugin = loss_plugin(tmp_path / "p.py", "greedy", "raise torch.OutOfMemoryError('CUDA out of memory')")
+    with pytest.raises(cbirbench.RunError, match="greedy, 64 bits failed: out of memory"):
+        cbirbench.run(["greedy", "dsh"], plugin=plugin, **small)
+    assert len(Store(tmp_path / "results").records()) == 1
+
+
+def test_dsh_records_its_margins(small):
+    assert [p["margin"] for p in cbirbench.run(["dsh"], [12, 24, 48], **small)["parameters"]] == [24, 48, 96]
+
+
+def test_equal_codes_are_marked_as_collapsed_beside_the_chance_level(bench, flags, tmp_path):
+    plugin = loss_plugin(tmp_path / "p.py", "flat", FLAT)
+    out = bench("run", "--methods", "flat,lsh", "--plugin", plugin, *flags, "--epochs", 10).out
+    (row,) = bench("run", "--methods", "flat", "--plugin", plugin, *flags, "--epochs", 10, "--format", "json").json
+    assert (row["collapsed"], row["distinct_codes"], row["dead_bits"], row["map"]) == (
+        True,
+        1,
+        64,
+        pytest.approx(row["chance"]),
+    )
+    for text in (out, (tmp_path / "results" / "leaderboard.md").read_text(encoding="utf-8")):
+        assert "flat (collapsed)" in text and "lsh (collapsed)" not in text and f"chance is {row['chance']:.4f}" in text
+
+
+def test_streaming_from_disk_gives_the_same_codes(small, monkeypatch):
+    options = small | {"protocol": "finetune", "augment": "flip-turn"}
+    cbirbench.run(["haqdh"], **options, out="resident")
+    monkeypatch.setattr(feeding, "_RESIDENT_BYTES", 0)
+    cbirbench.run(["haqdh"], **options, out="streamed")
+    assert stored_codes("resident") == stored_codes("streamed")
+
+
+@pytest.mark.parametrize(("method", "stop_at"), [("haqdh", 3), ("dpsh", 2), ("sre-cbir", 2), ("sre-cbir", 9)])
+def test_a_resumed_training_ends_as_an_unbroken_one(small, monkeypatch, method, stop_at):
+    options, epochs, real = small | {"protocol": "finetune", "augment": "flip", "epochs": 4}, [], loop._epoch
+
+    def counted(*arguments):
+        epochs.append(1)
+        if len(epochs) == stop_at:
+            raise KeyboardInterrupt
+        return real(*arguments)
+
+    cbirbench.run([method], **options, out="whole")
+    monkeypatch.setattr(loop, "CHECKPOINT_SECONDS", 0)
+    monkeypatch.setattr(loop, "_epoch", counted)
+    with pytest.raises(KeyboardInterrupt):
+        cbirbench.run([method], **options, out="broken")
+    cbirbench.run([method], **options, out="broken")
+    (whole,) = stored_codes("whole").values()
+    assert list(stored_codes("broken").values()) == [whole] and len(epochs) == 1 + sum(map(len, whole[2]))
+
+
+@pytest.mark.parametrize("bias", [False, True])
+def test_the_fast_depthwise_convolution_agrees_with_torch(bias):
+    torch.manual_seed(0)
+    layer = torch.nn.Conv2d(8, 8, 3, stride=2, padding=1, groups=8, bias=bias)
+    x = torch.randn(4, 8, 9, 9).bfloat16().contiguous(memory_format=torch.channels_last).requires_grad_()
+
+    def results(inputs):
+        y = layer(inputs)
+        return [y, *torch.autograd.grad(y.float().square().sum(), [x, *layer.parameters()])]
+
+    with cpu.fast_depthwise(layer):
+        fast = results(x)
+    for mine, theirs in zip(fast, results(x.float()), strict=True):
+        assert (mine - theirs).abs().max() < 0.02 * theirs.abs().max()
+
+
+@pytest.mark.parametrize(("name", "size"), [("test_vit", 50), ("test_convnext", 40), ("test_resnet", 33)])
+def test_any_kind_of_timm_model_gives_a_map(tmp_path, name, size):
+    import timm
+    from safetensors.torch import save_file
+
+    model = timm.create_model(name)
+    save_file(model.state_dict(), tmp_path / "w.safetensors")
+    values = Backbone(name, tmp_path / "w.safetensors")(torch.rand(2, 1, size, size))
+    assert values.shape[:2] == (2, model.num_features) and values.shape[2] == values.shape[3]
+
+
+def test_a_run_leaves_the_callers_randomness_alone(small):
+    torch.manual_seed(5), random.seed(5)
+    expected = torch.rand(1), random.random()
+    torch.manual_seed(5), random.seed(5)
+    cbirbench.run(["haqdh"], **small)
+    assert (torch.rand(1), random.random()) == expected
