@@ -12,6 +12,15 @@ settings.register_profile("quick", derandomize=True, deadline=None, max_examples
 settings.load_profile("quick")
 
 
+def pytest_addoption(parser):
+    parser.addoption("--speed", action="store_true", help="also run the benchmarks in tests/speed")
+
+
+def pytest_collection_modifyitems(config, items):
+    if not config.getoption("--speed"):
+        items[:] = [item for item in items if item.path.parent.name != "speed"]
+
+
 @pytest.fixture(scope="session", autouse=True)
 def _own_cache(tmp_path_factory):
     os.environ["CBIRBENCH_CACHE"] = str(tmp_path_factory.mktemp("cache"))

@@ -42,7 +42,7 @@ def read_class_folders(root: Path) -> Listing:
 
     notices = [_counted(skipped)] if skipped else []
     if with_mask := sum(item.mask is not None for item in items):
-        choice = f", from '{mask_folders[0]}' where they have several" * (len(mask_folders) > 1)
+        choice = f", from '{mask_folders[0]}' where they have several" if len(mask_folders) > 1 else ""
         notices.append(f"{with_mask:,} of {len(items):,} images have a mask{choice}.")
     if nested:
         notices.append(

@@ -20,7 +20,7 @@ class Digits(Dataset):
     default = True
     reference = ("4ba4f0b5db2d221d7a3093be",)
     image_size = 64
-    epochs = 12
+    epochs = 16
 
     def listing(self, data_dir: Path | None) -> Listing:
         if data_dir is not None:

@@ -115,7 +115,7 @@ def test_a_broken_plugin_is_reported_and_stops_no_other(bench, flags, tmp_path, 
     methods = {method["name"]: method for method in listed["methods"]}
     assert (methods["strange"]["origin"], methods["mine"]["origin"]) == ("stranger 1.0", str(tmp_path / "mine.py"))
     assert methods["haqdh-literal"]["parameters"]["beta"]["default"] == 0.6 and len(listed["broken"]) == 1
-    assert all(word in bench("list").out for word in ("beta=0.3", "softsign", "hamming", "kather", "[cbirbench "))
+    assert all(word in bench("list").out for word in ("beta=0.45", "softsign", "hamming", "kather", "[cbirbench "))
 
 
 def test_two_plugins_of_one_name_are_an_error_that_names_both(bench, flags, tmp_path):

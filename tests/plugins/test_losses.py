@@ -71,7 +71,7 @@ class Case:
         return torch.where(total == 0, self.loss.tie_break, total.sign())
 
 
-def haqdh(c, beta=0.3, gamma=0.1, scale=1 / K):
+def haqdh(c, beta=0.45, gamma=0.1, scale=1 / K):
     h, terms = c.h, []
     for a, p, n1, n2 in c.tuples():
         hinges = sum(
@@ -241,7 +241,7 @@ WIDEST = math.e - 1 / math.e  # eq. 5 for opposite outputs, over beta
 # Their distances from their signs are 0.5, 1 and 0.5. The triplets are (0, 1, 2) and (1, 0, 2).
 # Each entry is the main term, then the weight's name and what it multiplies.
 BY_HAND = {
-    "haqdh": ((6.25 + 0.3 * WIDEST) / 2, "gamma", 1.5),
+    "haqdh": ((6.25 + 0.45 * WIDEST) / 2, "gamma", 1.5),
     "dsh": ((6.25 + 2 + 0) / 6, "alpha", 2 / 3),
     "dpsh": ((4 * softplus(0.125) + 4 * softplus(-0.5) + softplus(2) - (2 * 0.125 - 1 + 2)) / 9, "eta", 0.5 / 3),
     "hashnet": (softplus(-10) + 10 + (softplus(2.5) + softplus(-10)) / 2, None, 0),

@@ -43,10 +43,7 @@ def test_a_row_with_more_repeats_joins_a_smaller_board_on_its_repeats_only(small
 def test_a_board_says_what_its_intervals_allow_for(bench, flags):
     assert "training noise is not measured" in bench("run", "--methods", "lsh", *flags).out
     assert "allow for seeds" in bench("run", "--methods", "lsh", *flags, "--repeats", 2).out
-    ended = bench(
-        "run", "--methods", "lsh", *flags, "--group-from", r"/(1\d|2|3|4|5|6|7|8|9|0|1)".replace(r"1\d|", "1(?=x)|")
-    )
-    assert "patients or slides" in ended.out
+    assert "(3 patients or slides)" in bench("run", "--methods", "lsh", *flags, "--group-from", r"(\d)\.").out
     few = bench("run", "--methods", "lsh", *flags, "--group-from", r"(\d)\d|(\.)", "--format", "json").json[0]
     assert (few["map_low"], few["level_with_best"]) == (None, None) and "come from 1 patients or slides" in markdown()
 

@@ -16,7 +16,7 @@ ABLATIONS += ["hash_layer=tanh", "hash_layer=sigmoid", "hash_layer=scaled-tanh"]
 
 
 def test_ablations_stand_side_by_side(small):
-    table = cbirbench.run(["haqdh", "haqdh:beta=0.3", *(f"haqdh:{change}" for change in ABLATIONS)], **small)
+    table = cbirbench.run(["haqdh", "haqdh:beta=0.45", *(f"haqdh:{change}" for change in ABLATIONS)], **small)
     assert sorted(table["variant"]) == sorted(["", *ABLATIONS]) and table["board"].nunique() == 1
     parameters = table.set_index("variant")["parameters"]
     assert "beta" in parameters[""] and "beta" not in parameters["loss=ocam"]

@@ -56,18 +56,18 @@ def test_intervals_cover_and_equal_methods_are_seldom_called_different(groups, r
     covered = np.mean((low <= truth()) & (truth() <= high))
     gaps = [estimate(list(map(np.subtract, *pair)), members, 0.5) for pair in itertools.combinations(scores, 2)]
     of_two, of_three = gaps[0].differs_from_zero(2).mean(), np.any([gap.differs_from_zero(3) for gap in gaps], 0).mean()
-    needed = stats.t.ppf(0.975, gaps[0].freedom) * gaps[0].error - gaps[0].mean
+    needed = gaps[0].margin() - gaps[0].mean
     print(
         f"\n{groups=} {repeats=} {by_group=}: cover {covered:.1%}, false {of_two:.1%} of 2 and {of_three:.1%} of 3, "
         f"gap found 4 times in 5: {np.quantile(needed, 0.8):.3f}"
     )
-    assert covered >= 0.93 and max(of_two, of_three) <= 0.06 and np.quantile(needed, 0.8) < 0.25
+    assert covered >= 0.93 and max(of_two, of_three) <= 0.06 and np.quantile(needed, 0.8) < 0.3
 
 
 def test_with_one_repeat_and_no_groups_it_is_students_test():
     values = np.random.default_rng(0).normal(0.05, 0.2, (200, 30))
     found = estimate([values], [np.arange(30)], 0)
-    assert found.error == pytest.approx(stats.sem(values, axis=1)) and found.freedom == pytest.approx(29)
+    assert found.margin() == pytest.approx(stats.t.ppf(0.975, 29) * stats.sem(values, axis=1))
     chances = stats.ttest_1samp(values, 0, axis=1).pvalue
     assert np.array_equal(found.differs_from_zero(2), chances < 0.05)
     assert np.array_equal(found.differs_from_zero(5), chances < 0.005)
@@ -75,7 +75,7 @@ def test_with_one_repeat_and_no_groups_it_is_students_test():
 
 def test_repeating_the_same_queries_does_not_narrow_an_interval():
     values, groups = np.random.default_rng(0).random((1, 40)), np.arange(40)
-    assert estimate([values] * 5, [groups] * 5, 0).error == pytest.approx(estimate([values], [groups], 0).error)
+    assert estimate([values] * 5, [groups] * 5, 0).margin() == pytest.approx(estimate([values], [groups], 0).margin())
 
 
 def test_a_perfect_score_on_few_queries_is_not_certain():

@@ -53,7 +53,7 @@ def test_awkward_sizes_train_and_encode_every_image(tmp_path, small, protocol, s
 @pytest.mark.parametrize("precision", ["float32", "bf16"])
 def test_finetuning_learns(small, precision):
     table = cbirbench.run(
-        ["haqdh", "hashnet"], [16], **small | {"protocol": "finetune", "epochs": 15, "precision": precision}
+        ["csq", "hashnet"], [16], **small | {"protocol": "finetune", "epochs": 15, "precision": precision}
     )
     assert (table["map"] > 0.9).all()
 

@@ -19,14 +19,29 @@ from cbirbench.scoring.packing import sign_codes
 
 
 class Network(nn.Module):
-    def __init__(self, trunk: Trunk, features: nn.Module, projection: nn.Module, hash_layer: HashLayer) -> None:
+    """Where training uses bf16, only the trunk and the wide hidden layer do: gates and signs need precision."""
+
+    def __init__(
+        self,
+        trunk: Trunk,
+        attention: Attention,
+        hidden: nn.Linear,
+        dropout: float,
+        projection: nn.Module,
+        hash_layer: HashLayer,
+    ) -> None:
         super().__init__()
-        self.trunk, self.features, self.projection, self.hash_layer = trunk, features, projection, hash_layer
+        self.trunk, self.attention, self.hidden = trunk, attention, hidden
+        self.dropout, self.projection, self.hash_layer = dropout, projection, hash_layer
 
     def forward(self, inputs: Tensor) -> Outputs:
-        pooled = self.trunk(inputs)
-        with torch.autocast(pooled.device.type, enabled=False):  # the head is small, and signs need precision
-            features = self.features(pooled)
+        pooled, in_float32 = self.trunk(inputs), torch.autocast(inputs.device.type, enabled=False)
+        with in_float32:
+            gated = self.attention(pooled)
+        features = self.hidden(gated).float().relu()
+        with in_float32:
+            if self.dropout and self.training:  # as nn.Dropout, whose draw is several times slower on a processor
+                features = features * (torch.rand_like(features) >= self.dropout) / (1 - self.dropout)
             z = self.projection(features)
             return Outputs(features, z, self.hash_layer(z))
 
@@ -54,9 +69,9 @@ class DeepEncoder(Encoder):
         channels, size = context.task.feature_dim, self.output_size(context.task)
         self.network = Network(
             context.trunk(self.attention.view),
-            nn.Sequential(
-                self.attention(channels), nn.Linear(channels, self.hidden), nn.ReLU(), nn.Dropout(self.dropout)
-            ),
+            self.attention(channels),
+            nn.Linear(channels, self.hidden),
+            self.dropout,
             nn.Sequential(nn.Linear(self.hidden, size), *[nn.BatchNorm1d(size)] * self.batch_norm),
             self.hash_layer(),
         )

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import stdtr, stdtrit
+from scipy.special import stdtrit
 
 LEVEL = 0.95
 FEWEST_GROUPS = 3
@@ -16,27 +16,35 @@ _FEWEST_EFFECTIVE_GROUPS = 2
 
 @dataclass(frozen=True)
 class Estimate:
-    """One entry a metric. `error` is NaN where there are too few groups."""
+    """One entry a metric. The variance of the mean has two parts; the queries' is NaN if there are too few groups."""
 
     mean: np.ndarray
-    error: np.ndarray
-    freedom: np.ndarray
+    from_queries: np.ndarray
+    from_seeds: np.ndarray
     effective_groups: np.ndarray
+    repeats: int
+
+    def margin(self, rows: int = 2) -> np.ndarray:
+        """Half the width of an interval, for every pair of `rows` rows at once, since the best is picked afterwards.
+
+        Each part gets its own t, as Banerjee proposed: pooled degrees of freedom cover too seldom with few repeats.
+        """
+        level = 1 - (1 - LEVEL) / max(2, rows * (rows - 1))
+        of_queries, of_seeds = (stdtrit(np.maximum(n - 1, 1), level) for n in (self.effective_groups, self.repeats))
+        return np.sqrt(of_queries**2 * self.from_queries + of_seeds**2 * self.from_seeds)
 
     def interval(self) -> tuple[np.ndarray, np.ndarray]:
-        """Wilson's interval at the sample size that would give this error, since scores lie from 0 to 1."""
-        mean = self.mean.clip(0, 1)
+        """Wilson's interval at the sample size that would give this margin, since scores lie from 0 to 1."""
+        mean, margin = self.mean.clip(0, 1), self.margin()
         spread = mean * (1 - mean)
-        with np.errstate(invalid="ignore", divide="ignore"):
-            size = np.where(spread < 1e-9, self.effective_groups + 0 * self.error, spread / self.error**2)
-            pull = stdtrit(self.freedom, (1 + LEVEL) / 2) ** 2 / size
+        at_an_end = stdtrit(np.maximum(self.effective_groups - 1, 1), (1 + LEVEL) / 2) ** 2 / self.effective_groups
+        pull = np.where(spread < 1e-9, at_an_end + 0 * margin, margin**2 / np.maximum(spread, 1e-9))
         centre, half = (mean + pull / 2) / (1 + pull), np.sqrt(pull * spread + pull**2 / 4) / (1 + pull)
         return np.minimum(centre - half, mean).clip(0), np.maximum(centre + half, mean).clip(max=1)
 
     def differs_from_zero(self, rows: int) -> np.ndarray:
-        """For a difference between two of `rows` rows. The best is picked after the fact, so every pair counts."""
-        chance = 2 * stdtr(self.freedom, -abs(self.mean) / np.maximum(self.error, 1e-9))
-        return chance < (1 - LEVEL) / max(1, rows * (rows - 1) // 2)
+        """For the difference between two of `rows` rows."""
+        return abs(self.mean) > self.margin(rows) + 1e-7
 
 
 def estimate(values: Sequence[np.ndarray], groups: Sequence[np.ndarray], overlap: float) -> Estimate:
@@ -58,7 +66,4 @@ def estimate(values: Sequence[np.ndarray], groups: Sequence[np.ndarray], overlap
     # A jackknife over groups. A group that several repeats share is left out of all of them at once.
     from_queries = ((pulls / np.maximum(1 - shares, 1e-9)) ** 2).sum(axis=1) * (count - 1) / count
     from_seeds = means.var(axis=0, ddof=1) * (1 / repeats + overlap) if repeats > 1 else 0 * from_queries
-    variance, query_freedom = from_queries + from_seeds, np.maximum(effective - 1, 1)
-    noise = from_queries**2 / query_freedom + from_seeds**2 / max(1, repeats - 1)
-    freedom = np.divide(variance**2, noise, out=query_freedom.copy(), where=noise > 0)  # Satterthwaite's
-    return Estimate(means.mean(axis=0), np.where(enough, np.sqrt(variance), np.nan), freedom, effective)
+    return Estimate(means.mean(axis=0), np.where(enough, from_queries, np.nan), from_seeds, effective, repeats)

@@ -64,7 +64,7 @@ class RunContext(Context):
             epochs=epochs or self.protocol.epochs,
             batch_size=batch_size or self.protocol.batch_size,
             augment=self.protocol.augment if on_pixels else "none",
-            bf16=on_pixels and self.precision == "bf16",
+            bf16=self.precision == "bf16",
             seed=(self.seed, number),
         )
         file = self.checkpoints and self.checkpoints / f"stage-{number}.safetensors"

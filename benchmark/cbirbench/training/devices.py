@@ -33,7 +33,7 @@ def _device(wanted: str) -> str:
 
 
 def _precision(wanted: str, device: str) -> str:
-    """The precision of networks that train on pixels: bf16 only where the hardware computes in it."""
+    """The precision of training: bf16 only where the hardware computes in it."""
     if wanted not in PRECISIONS:
         raise unknown("precision", wanted, PRECISIONS)
     if wanted != "auto":

@@ -2,7 +2,7 @@
 Analysis, 2021.
 
 Its attention gates the protocol's backbone, not a small network trained from scratch. The authors' code ranks real
-outputs; here their signs are ranked, as for every hashing method.
+outputs; here their signs are ranked, as for every hashing method, and a tanh makes the hinge count bits.
 """
 
 from torch import Tensor, nn
@@ -43,6 +43,7 @@ def register() -> list[Method]:
             citation="Fang, Fu and Liu, Medical Image Analysis, 2021",
             checked="the authors' code",
             departures=(
+                "batch norm and a tanh on z, with the margin counted in bits",
                 "the protocol's backbone, for a small network from scratch",
                 "signs are ranked, not real outputs",
             ),

@@ -17,7 +17,7 @@ CITATION = "An Adaptive Attention-Driven Quadruplet Deep Hashing Method for Retr
 class HAQDH(QuadrupletLoss):
     """Quadruplet hinges whose margins grow as a negative pair turns apart."""
 
-    beta = param(0.3, "the scale of the margin", low=0, tune=(0.1, 1.0))
+    beta = param(0.45, "the scale of the margin", low=0, tune=(0.1, 1.0))
     gamma = param(0.1, "the weight of the quantisation term", low=0, tune=(0.01, 1.0))
     per_bit = param(True, "divide every distance by the number of bits")
 
@@ -49,14 +49,15 @@ def register() -> list[Method]:
             "haqdh",
             DeepEncoder,
             HAQDH,
-            settings=network,
+            settings={**network, "dropout": 0.3},
             summary="Channel attention, a softsign hash layer and an adaptive quadruplet loss",
             citation=CITATION,
             checked="the paper's equations",
             departures=(
                 "batch norm on z",
                 "distances divided by the number of bits",
-                "beta 0.3 and gamma 0.1, for the paper's 0.6 and 0.5",
+                "beta 0.45 and gamma 0.1, for the paper's 0.6 and 0.5",
+                "dropout 0.3, where the paper gives no rate",
                 "64 quadruplets an anchor, for one",
             ),
             remark="unlike its paper, it has batch norm on z and divides distances by the number of bits",

@@ -30,8 +30,8 @@ def improve_codes(codes: np.ndarray, classifier: np.ndarray, pull: np.ndarray) -
 class SDH(ShallowEncoder):
     """Codes that a linear classifier can read, predicted by kernel regression on the pretrained features."""
 
-    anchors = param(1000, "training images that the kernel is taken against", low=1)
-    sigma = param(0.4, "the kernel's width, on features of unit length", low=1e-3, tune=(0.2, 2.0))
+    anchors = param(3000, "training images that the kernel is taken against", low=1)
+    sigma = param(0.55, "the kernel's width, on features of unit length", low=1e-3, tune=(0.2, 2.0))
     nu = param(1e-5, "how much the codes follow the regression", low=0)
     rounds = param(5, "rounds of updating the codes", low=0)
 
@@ -64,6 +64,7 @@ def register() -> list[Method]:
             summary="Discrete optimisation and kernel regression",
             citation="Shen et al., Supervised Discrete Hashing, CVPR 2015",
             checked="the authors' code",
+            departures=("3,000 anchors and sigma 0.55, for 1,000 and 0.4",),
             remark="it is not a deep method, and uses the pretrained features under either protocol",
         )
     ]
