@@ -21,6 +21,7 @@ class Digits(Dataset):
     reference = ("4ba4f0b5db2d221d7a3093be",)
     image_size = 64
     epochs = 16
+    learning_rate = 2e-3  # for every method alike: the run is only 320 steps long
 
     def listing(self, data_dir: Path | None) -> Listing:
         if data_dir is not None:

@@ -58,6 +58,7 @@ class Dataset(Component, ABC):
     """The side of the square that images are resized to. By default it follows the images' own size."""
     augment: ClassVar[str] = "none"
     epochs: ClassVar[int] = 30
+    learning_rate: ClassVar[float] = 1e-3
     official_size: ClassVar[int | None] = None
     """The number of images in the whole dataset. A copy with another number is marked on its boards."""
     reference: ClassVar[tuple[str, ...]] = ()

@@ -42,7 +42,7 @@ class Context(ABC):
         labels: np.ndarray,
         *,
         masks: Rows | np.ndarray | None = None,
-        learning_rate: float = 1e-3,
+        learning_rate: float | None = None,
         weight_decay: float = 0.0,
         epochs: int | None = None,
         batch_size: int | None = None,

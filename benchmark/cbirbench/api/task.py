@@ -13,6 +13,7 @@ class Task:
     feature_dim: int
     multi_label: bool = False
     has_masks: bool = False
+    learning_rate: float = 1e-3  # the protocol's
     output_size: int | None = None
 
     @property
@@ -32,6 +33,7 @@ class Protocol:
     augment: str
     epochs: int
     batch_size: int
+    learning_rate: float
 
     @property
     def frozen(self) -> bool:

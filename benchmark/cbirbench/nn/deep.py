@@ -58,7 +58,9 @@ class DeepEncoder(Encoder):
     hidden = param(512, "the width of the hidden layer", low=1, high=65536)
     batch_norm = param(True, "batch norm on z")
     dropout = param(0.0, "dropout after the hidden layer", low=0, high=0.99)
-    learning_rate = param(1e-3, "Adam's first rate, before cosine decay", low=0, tune=(1e-4, 1e-2))
+    learning_rate = param(
+        lambda task: task.learning_rate, "Adam's first rate; the protocol's by default", low=0, tune=(1e-4, 1e-2)
+    )
     weight_decay = param(0.0, "Adam's weight decay", low=0)
 
     def output_size(self, task: Task) -> int:

@@ -10,6 +10,7 @@ from filelock import Timeout
 
 from cbirbench.data.console import tell
 from cbirbench.data.files import remove
+from cbirbench.reports.tables import heading
 from cbirbench.results.record import Record
 from cbirbench.results.store import Store
 from cbirbench.runs.progress import GridProgress
@@ -86,7 +87,7 @@ class Grid:
             if isinstance(outcome, Record):
                 self.records[spec] = replace(outcome, description=spec.description)
                 name, value = next(iter(outcome.scores.metrics.items()))
-                self.progress.finish(spec, f"{name} {value:.4f}")
+                self.progress.finish(spec, f"{heading(name)} {value:.4f}")
             elif not self._stopping.is_set():
                 self.failures[spec] = outcome.reason
                 self.progress.finish(spec, "failed: " + outcome.reason.partition("\n")[0])

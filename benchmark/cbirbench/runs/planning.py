@@ -51,6 +51,7 @@ class Setting:
             feature_dim=self.weights.channels,
             multi_label=catalogue.multi_label,
             has_masks=bool(catalogue.has_mask[split.train].any()),
+            learning_rate=self.protocol.learning_rate,
         )
         tuned = experiment.tune or 0
         inputs = Inputs(
@@ -136,6 +137,7 @@ def setting_for(experiment: Experiment, registry: Registry, chooser: Chooser = c
         "none" if experiment.protocol == "frozen" else experiment.augment or dataset.augment,
         experiment.epochs or dataset.epochs,
         experiment.batch_size,
+        dataset.learning_rate,
     )
     tell(
         f"{catalogue.title}: {len(catalogue):,} images in {len(catalogue.classes):,} classes; "

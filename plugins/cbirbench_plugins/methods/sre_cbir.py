@@ -42,7 +42,9 @@ class SevenBlocks(Encoder):
 
     input_size = param(0, "in pixels; 0 takes the dataset's, and the paper has 512", low=0, high=2048)
     descriptor = param("flat", "the 1024 values, or the last hidden layer's 128", choices=("flat", "hidden"))
-    learning_rate = param(1e-3, "Adam's first rate, before cosine decay", low=0, tune=(1e-4, 1e-2))
+    learning_rate = param(
+        lambda task: task.learning_rate, "Adam's first rate; the protocol's by default", low=0, tune=(1e-4, 1e-2)
+    )
     weight_decay = param(1e-4, "the regularisation of the cross-entropy", low=0, tune=(1e-6, 1e-2))
 
     @classmethod
