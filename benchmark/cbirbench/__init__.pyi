@@ -35,8 +35,10 @@ from .data.downloads import download as download
 from .data.downloads import download_from_kaggle as download_from_kaggle
 from .data.formats import image_id as image_id
 from .data.formats import is_image as is_image
+from .data.spreadsheets import read_table as read_table
 from .registry.indexes import create_index as create_index
 from .registry.indexes import score as score
+from .retrieval.retriever import load as load
 from .runs.running import run as run
 from .scoring.exact import ExactIndex as ExactIndex
 from .scoring.exact import HammingIndex as HammingIndex

@@ -1,13 +1,23 @@
-"""Splits that ship with a dataset, as one bit an image in order of id."""
+"""What ships with a dataset: its answer key, and any splits, as one bit an image in order of id."""
 
 import hashlib
 import json
 from collections.abc import Sequence
 from importlib.resources import files
+from typing import Any
 
 import numpy as np
 
-from cbirbench import InputError, Item
+from cbirbench import Dataset, InputError, Item
+
+
+class KeyedDataset(Dataset):
+    def answer_key(self) -> dict[str, Any]:
+        return _stored(self.name)["key"]
+
+
+def _stored(name: str) -> dict[str, Any]:
+    return json.loads((files("cbirbench_datasets") / "splits" / f"{name}.json").read_bytes())
 
 
 def ids_digest(items: Sequence[Item]) -> str:
@@ -15,7 +25,7 @@ def ids_digest(items: Sequence[Item]) -> str:
 
 
 def frozen_queries(name: str, items: Sequence[Item]) -> list[np.ndarray]:
-    stored = json.loads((files("cbirbench_datasets") / "splits" / f"{name}.json").read_bytes())
+    stored = _stored(name)
     if ids_digest(items) != stored["ids"]:
         raise InputError(
             f"These images do not have the names of the {name} dataset, so its splits do not apply. "

@@ -13,13 +13,16 @@ from cbirbench_datasets._walking import image_files, unique_ids
 _LAYOUT = "Put each class in a folder of its own, or list the images and their labels in a CSV manifest."
 
 
-def read_class_folders(root: Path) -> Listing:
+def read_class_folders(root: Path, labelled: bool = True) -> Listing:
+    """Unless it must be `labelled`, one class or none will do."""
     skipped: Counter[str] = Counter()
     files = image_files(root, skipped)
     if not files:
         raise InputError(f"{root} holds no PNG, JPEG, TIFF, BMP, WebP or DICOM images. {_counted(skipped)}".strip())
     # Folders that only wrap everything, as archives make them, are no part of an id.
     wrapping = len(f"{commonpath(list(set(map(dirname, files))))}/".lstrip("/"))
+    if not labelled and not any("/" in path[wrapping:] for path in files):
+        wrapping = 0  # the one folder is the class
     files = {path[wrapping:]: file for path, file in files.items()}
     masks, mask_folders = pair_masks(files, skipped)
     folders = {path: folders_of(path) for path in masks}
@@ -29,13 +32,13 @@ def read_class_folders(root: Path) -> Listing:
     for path, id in zip(masks, unique_ids(list(masks)), strict=True):
         names, mask = folders[path], masks[path]
         part = part_named(names.pop(part_depth)) if part_depth is not None and len(names) > part_depth else None
-        if names:
-            items.append(Item(id, files[path], (names[0],), files[mask] if mask else None, part=part))
+        if names or not labelled:
+            items.append(Item(id, files[path], tuple(names[:1]), files[mask] if mask else None, part=part))
             nested += len(names) > 1
         else:
             skipped["images in no class folder"] += 1
-    classes = {item.labels[0] for item in items}
-    if len(classes) < 2:
+    classes = {label for item in items for label in item.labels}
+    if labelled and len(classes) < 2:
         found = f"only the class '{classes.pop()}'" if classes else "no class folders, or only one"
         raise InputError(f"{root} has {found}. {_LAYOUT}")
     check_one_spelling(classes, "class folders", root)
@@ -44,7 +47,7 @@ def read_class_folders(root: Path) -> Listing:
     if with_mask := sum(item.mask is not None for item in items):
         choice = f", from '{mask_folders[0]}' where they have several" if len(mask_folders) > 1 else ""
         notices.append(f"{with_mask:,} of {len(items):,} images have a mask{choice}.")
-    if nested:
+    if nested and labelled:
         notices.append(
             f"{nested:,} images are in folders inside their class's. If those are patients or slides, "
             "keep each on one side of the split with --group-from '([^/]+)/[^/]+$'"

@@ -2,17 +2,19 @@
 
 from pathlib import Path
 
-from cbirbench import Dataset, Listing, download_from_kaggle, hookimpl
+from cbirbench import Listing, download_from_kaggle, hookimpl
+from cbirbench_datasets._frozen import KeyedDataset
 from cbirbench_datasets._layout import read_class_folders
 from cbirbench_datasets._walking import locate
 
 
-class BrainTumor4(Dataset):
+class BrainTumor4(KeyedDataset):
     """3,264 brain MRI slices in 4 classes. 251 of its 394 test images are also training images."""
 
     name = "brain-tumor-4"
     citation = "Bhuvaji, Kadam, Bhumkar, Dedge and Kanchan, Brain Tumor Classification (MRI), Kaggle, 2020"
     licence = "as stated on its Kaggle page"
+    reference = ("73d6aa474d53e506c27443aa", "018fc103ccf2559d6006e8a3")
     image_size = 224
     augment = "flip"
     official_size = 3264

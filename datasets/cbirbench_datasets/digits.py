@@ -6,13 +6,13 @@ from pathlib import Path
 
 import numpy as np
 
-from cbirbench import Dataset, InputError, Item, Listing, hookimpl
-from cbirbench_datasets._frozen import frozen_queries
+from cbirbench import InputError, Item, Listing, hookimpl
+from cbirbench_datasets._frozen import KeyedDataset, frozen_queries
 
 _FILE = "sklearn/datasets/data/digits.csv.gz"
 
 
-class Digits(Dataset):
+class Digits(KeyedDataset):
     """1,797 handwritten digits of 8 x 8 that come with scikit-learn: a first run with nothing to download."""
 
     citation = "Alpaydin and Kaynak, Optical Recognition of Handwritten Digits, UCI Machine Learning Repository, 1998"

@@ -6,7 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
-from cbirbench import Dataset, Download, InputError, Item, Listing, Part, download, hookimpl
+from cbirbench import Download, InputError, Item, Listing, Part, download, hookimpl
+from cbirbench_datasets._frozen import KeyedDataset
 from cbirbench_datasets._walking import locate
 
 _CLASSES = ("T-shirt/top", "Trouser", "Pullover", "Dress", "Coat", "Sandal", "Shirt", "Sneaker", "Bag", "Ankle boot")
@@ -28,12 +29,13 @@ def _read_idx(file: Path) -> np.ndarray:
         raise InputError(f"{file} is missing or damaged ({error}). Download it again.") from None
 
 
-class FashionMnist(Dataset):
+class FashionMnist(KeyedDataset):
     """70,000 grey pictures of clothes, 28 x 28, in 10 classes: not medical, but large."""
 
     name = "fashion-mnist"
     citation = "Xiao, Rasul and Vollgraf, Fashion-MNIST: a Novel Image Dataset for Benchmarking Machine Learning, 2017"
     licence = "MIT"
+    reference = ("abe8e51d1c58026e49ef1a52",)
     image_size = 64
     augment = "flip"
     epochs = 12

@@ -11,6 +11,9 @@ class Folder(OwnDataset):
     def read(self) -> Listing:
         return read_class_folders(self.path)
 
+    def listing_for_search(self) -> Listing:
+        return read_class_folders(self.path, labelled=False)
+
 
 @hookimpl
 def open_dataset(path: Path) -> Dataset | None:

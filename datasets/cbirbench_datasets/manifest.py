@@ -4,17 +4,31 @@ import os
 import posixpath
 from pathlib import Path, PureWindowsPath
 
-from cbirbench import Dataset, InputError, Item, Listing, Part, hookimpl
+from cbirbench import Dataset, InputError, Item, Listing, Part, hookimpl, read_table
 from cbirbench_datasets._names import check_one_spelling, part_named
 from cbirbench_datasets._own import OwnDataset
-from cbirbench_datasets._table import read_table
 from cbirbench_datasets._walking import composed, unique_ids
+
+_OPTIONAL = ("mask", "group", "split", "fold")
+# Ignoring such a column would put a patient on both sides. The first one found gives the groups.
+_GROUPS = ("group", "patient", "subject", "case", "slide")
 
 
 class Manifest(OwnDataset):
-    def read(self) -> Listing:
-        table = read_table(self.path)
-        self._check_cells(table.rows)
+    def listing_for_search(self) -> Listing:
+        return self.read(labelled=False)
+
+    def read(self, labelled: bool = True) -> Listing:
+        table = read_table(self.path, ["image", *["label"] * labelled], ["label", *_OPTIONAL, *_GROUPS])
+        notices = [f"Ignored columns: {', '.join(table.ignored)}."] * bool(table.ignored)
+        columns = [name for name in _GROUPS if any(row.get(name) for row in table.rows.values())]
+        if columns and columns[0] != "group":
+            notices.append(f"The {columns[0]} column gives the groups.")
+        for row in table.rows.values():
+            cells = {name: row.pop(name, "") for name in _GROUPS}
+            row["group"] = cells[columns[0]] if columns else ""
+        if labelled:
+            self._check_cells(table.rows)
         self._spellings: dict[Path, dict[str, list[str]]] = {}
         self._missing: list[str] = []
         found = {
@@ -46,7 +60,7 @@ class Manifest(OwnDataset):
         ]
         check_one_spelling((label for item in items for label in item.labels), "labels", self.path)
         check_one_spelling((item.group for item in items if item.group), "groups", self.path)
-        return Listing(items, table.notices)
+        return Listing(items, notices)
 
     def _error(self, line: int, problem: str) -> InputError:
         return InputError(f"{self.path}, line {line}: {problem}.")
@@ -61,9 +75,10 @@ class Manifest(OwnDataset):
                     raise self._error(line, f"`{name}` is empty. Fill it in on every row, or delete the row")
 
     def _labels(self, line: int, row: dict[str, str]) -> tuple[str, ...]:
-        if labels := tuple(filter(None, map(str.strip, row["label"].split("|")))):
-            return labels
-        raise self._error(line, "`label` is empty. Fill it in, or delete the row")
+        labels = tuple(filter(None, map(str.strip, row.get("label", "").split("|"))))
+        if row.get("label") and not labels:
+            raise self._error(line, "`label` is empty. Fill it in, or delete the row")
+        return labels
 
     def _part(self, line: int, row: dict[str, str]) -> Part | None:
         part = part_named(row.get("split", ""))

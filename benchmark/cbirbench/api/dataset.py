@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import ClassVar, Literal
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 
@@ -62,7 +62,7 @@ class Dataset(Component, ABC):
     official_size: ClassVar[int | None] = None
     """The number of images in the whole dataset. A copy with another number is marked on its boards."""
     reference: ClassVar[tuple[str, ...]] = ()
-    """Fingerprints, by pixels or by files, of the true dataset. Any other copy is marked on its boards."""
+    """The true dataset's fingerprint, then any by its files. Any other copy is marked on its boards."""
     split_by_group: ClassVar[bool] = True
     """False if the dataset's published protocol splits image by image although groups are known."""
 
@@ -81,3 +81,11 @@ class Dataset(Component, ABC):
         One named `random` takes the place of the core's own.
         """
         return {}
+
+    def answer_key(self) -> Mapping[str, Any] | None:
+        """Digests of the `reference` copy's labels and splits, which `bench verify` checks published rows against."""
+        return None
+
+    def listing_for_search(self) -> Listing:
+        """What `bench index` adds. Its items need have no labels."""
+        return self.listing(None)

@@ -46,11 +46,12 @@ class Context(ABC):
         weight_decay: float = 0.0,
         epochs: int | None = None,
         batch_size: int | None = None,
+        augment: str | None = None,
     ) -> None:
         """Train one stage. The network returns `Outputs`, or a tensor that stands for all three of them.
 
         `uint8` inputs are images: the network gets them augmented, as (B, channels, height, width) from 0 to 1.
-        `epochs` and `batch_size` are for helper stages; the stage that makes the codes keeps the protocol's.
+        `epochs`, `batch_size` and `augment` are for helper stages; the one that makes the codes keeps the protocol's.
         """
 
     @abstractmethod
@@ -92,6 +93,10 @@ class Encoder(Component, ABC):
     @abstractmethod
     def load(self, state: Mapping[str, np.ndarray], context: Context) -> None:
         """Take up a saved state in place of `fit`."""
+
+    def describe(self, images: Images) -> np.ndarray:
+        """Real vectors, by which `bench search` orders the images whose codes tie."""
+        return np.asarray(images.features())
 
     def inspect(self, images: Images) -> Inspection:
         return Inspection()

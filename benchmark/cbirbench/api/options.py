@@ -15,6 +15,7 @@ RANGES = {
     "image_size": (limits.MIN_IMAGE_SIZE, limits.MAX_IMAGE_SIZE),
     "epochs": (1, 100_000),
     "batch_size": (2, 65_536),
+    "top": (1, limits.MAX_IMAGES),
     "tune": (1, 10_000),
     "jobs": (1, 1024),
     "threads": (1, 1024),

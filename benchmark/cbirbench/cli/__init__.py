@@ -5,7 +5,7 @@ import sys
 import typer
 
 from cbirbench.api.errors import InputError
-from cbirbench.cli import audit, cache, check, listing, new, run, score
+from cbirbench.cli import audit, cache, check, index, listing, new, publish, run, score, search, verify
 
 app = typer.Typer(
     help="Benchmark image retrieval methods on shared splits.",
@@ -19,6 +19,10 @@ app.command("run")(run.command)
 app.command("list")(listing.command)
 app.command("score")(score.command)
 app.command("audit")(audit.command)
+app.command("publish")(publish.command)
+app.command("verify")(verify.command)
+app.command("index")(index.command)
+app.command("search")(search.command)
 app.command("new")(new.command)
 app.command("check")(check.command)
 app.add_typer(cache.app, name="cache")

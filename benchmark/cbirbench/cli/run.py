@@ -51,7 +51,7 @@ def command(
     plugin: options.Plugins = None,
     cutoffs: options.Cutoffs = None,
     rank_by: Annotated[str | None, Option(metavar="METRIC", help="Default: map.")] = None,
-    device: Annotated[str | None, Option(metavar="auto|cpu|cuda|mps", help="Default: a GPU if there is one.")] = None,
+    device: options.Device = None,
     precision: Annotated[
         str | None, Option(metavar="auto|float32|bf16", help="Default: bf16 where the hardware has it.")
     ] = None,

@@ -43,6 +43,10 @@ class Catalogue:
         return self.labels.ndim == 2
 
     @cached_property
+    def channels(self) -> int:
+        return max(self.images.facts(self.image_size).channels)
+
+    @cached_property
     def has_mask(self) -> np.ndarray:
         return np.array([item.mask is not None for item in self.items])
 
@@ -80,9 +84,11 @@ def prepare(dataset: Dataset, items: Sequence[Item], image_size: int | None, reg
     described = [(item.id, sorted(set(item.labels)), item.group, item.part, item.fold) for item in items]
     fingerprint = digest([described, facts.pixels, facts.masks])
     by_files = digest([described, facts.files, facts.masks])  # for JPEG, whose decoders differ
+    if by_files in dataset.reference:
+        fingerprint = dataset.reference[0]
     if dataset.official_size not in (None, len(items)):
         notes.append(f"Not the official dataset: this copy has {len(items):,} of {dataset.official_size:,} images.")
-    elif dataset.reference and not regrouped and {fingerprint, by_files}.isdisjoint(dataset.reference):
+    elif dataset.reference and not regrouped and fingerprint not in dataset.reference:
         notes.append("Not the official dataset: this copy's images differ from the reference copy's.")
 
     classes = tuple(sorted({label for item in items for label in item.labels}))
@@ -92,7 +98,7 @@ def prepare(dataset: Dataset, items: Sequence[Item], image_size: int | None, reg
         title=dataset.title,
         items=items,
         classes=classes,
-        labels=_numbered_labels(items, classes),
+        labels=numbered_labels([item.labels for item in items], classes),
         groups=_numbered([item.group or row for row, item in enumerate(items)]) if known_groups else None,
         copies=_numbered(facts.pixels),
         split_by_group=known_groups and (dataset.split_by_group or regrouped),
@@ -115,11 +121,11 @@ def _numbered(names: Sequence[Hashable]) -> np.ndarray:
     return np.array([first.setdefault(name, row) for row, name in enumerate(names)])
 
 
-def _numbered_labels(items: Sequence[Item], classes: Sequence[str]) -> np.ndarray:
+def numbered_labels(labels: Sequence[Sequence[str]], classes: Sequence[str]) -> np.ndarray:
     number = {name: index for index, name in enumerate(classes)}
-    if all(len(set(item.labels)) == 1 for item in items):
-        return np.array([number[item.labels[0]] for item in items], np.int32)
-    matrix = np.zeros((len(items), len(classes)), bool)
-    for row, item in zip(matrix, items, strict=True):
-        row[[number[label] for label in item.labels]] = True
+    if all(len(set(names)) == 1 for names in labels):
+        return np.array([number[names[0]] for names in labels], np.int32)
+    matrix = np.zeros((len(labels), len(classes)), bool)
+    for row, names in zip(matrix, labels, strict=True):
+        row[[number[name] for name in names]] = True
     return matrix

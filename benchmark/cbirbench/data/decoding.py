@@ -35,6 +35,8 @@ def decode(picture: Picture) -> Decoded:
         return _from_array(picture) if isinstance(picture, np.ndarray) else _from_file(picture)
     except (Unreadable, InputError, MemoryError):
         raise
+    except FileNotFoundError:
+        raise Unreadable("does not exist") from None
     except Image.DecompressionBombError:
         raise Unreadable(_TOO_LARGE) from None
     except UnidentifiedImageError:

@@ -17,16 +17,18 @@ def shown_path(item: Item) -> str:
     return item.id if file is None or item.id.endswith(file.suffix) else item.id + file.suffix
 
 
+def group_in(expression: re.Pattern[str], path: str) -> str:
+    match = expression.search(path)
+    return "/".join(filter(None, match.groups() or [match[0]])) if match else ""
+
+
 def grouped_by_pattern(items: Sequence[Item], pattern: str) -> list[Item]:
     """Each item with the group that the pattern's brackets, or else its whole match, find in its path."""
     try:
         expression = re.compile(pattern)
     except re.error as error:
         raise InputError(f"--group-from '{pattern}' is not a regular expression: {error}.") from None
-    groups = []
-    for item in items:
-        match = expression.search(shown_path(item))
-        groups.append("/".join(filter(None, match.groups() or [match[0]])) if match else "")
+    groups = [group_in(expression, shown_path(item)) for item in items]
     if not all(groups):
         raise InputError(
             f"--group-from '{pattern}' finds no group in {groups.count('')} of {len(items)} paths, such as "

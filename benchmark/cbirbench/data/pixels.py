@@ -152,17 +152,17 @@ def _prepare(size: int, item: Item) -> _Prepared | str:
     content = array_digest(image.pixels)
     file = file_digest(item.image) if isinstance(item.image, Path) else content
     return _Prepared(
-        _resized(image.pixels, size, Image.Resampling.BICUBIC),
-        b"" if mask is None else _resized(mask, size, Image.Resampling.BILINEAR),
+        resized(image.pixels, size, Image.Resampling.BICUBIC).tobytes(),
+        b"" if mask is None else resized(mask, size, Image.Resampling.BILINEAR).tobytes(),
         (content, file, "" if mask is None else array_digest(mask), image.patient),
         image.conversions,
     )
 
 
-def _resized(pixels: np.ndarray, size: int, resampling: Image.Resampling) -> bytes:
+def resized(pixels: np.ndarray, size: int, resampling: Image.Resampling) -> np.ndarray:
     if pixels.shape[:2] == (size, size):
-        return pixels.tobytes()
-    return Image.fromarray(pixels).resize((size, size), resampling, reducing_gap=2.0).tobytes()
+        return pixels
+    return np.asarray(Image.fromarray(pixels).resize((size, size), resampling, reducing_gap=2.0))
 
 
 def _in_order(work: Callable[[Item], _Prepared | str], items: Sequence[Item]) -> Iterator[_Prepared | str]:

@@ -99,6 +99,9 @@ class DeepEncoder(Encoder):
     def encode(self, images: Images, role: Role) -> Codes:
         return sign_codes(self.outputs(images))
 
+    def describe(self, images: Images) -> np.ndarray:
+        return self.outputs(images, "features")
+
     def state(self) -> dict[str, np.ndarray]:
         return module_state(self.network)
 

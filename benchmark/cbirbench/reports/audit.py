@@ -1,26 +1,17 @@
 """An audit as text, and as a contact sheet."""
 
-import base64
-import io
-from html import escape
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from PIL import Image
 from tabulate import tabulate
 
 from cbirbench.data.audit import Audit, Finding
-from cbirbench.data.files import lock_for, replacing
 from cbirbench.data.groups import shown_path
 from cbirbench.reports.escaping import one_line
+from cbirbench.reports.thumbnails import figure_html, jpeg_thumbnail, write_page
 
 _MOST_SETS, _MOST_IN_A_SET = 300, 6
-_STYLE = (
-    ":root{color-scheme:light dark}body{font:14px system-ui,sans-serif;margin:1.5rem}"
-    "section,.set{display:flex;flex-wrap:wrap;gap:.6rem}.set{border:1px solid #8886;border-radius:6px;padding:.6rem}"
-    "figure{margin:0;width:128px}img{width:128px}figcaption{font-size:11px;overflow-wrap:anywhere}"
-)
 
 
 def as_text(summary: dict[str, Any]) -> str:
@@ -57,27 +48,21 @@ def _copies(what: str, found: dict[str, Any]) -> str:
 
 
 def write_contact_sheet(audit: Audit, file: Path) -> None:
-    """One page that holds its own thumbnails."""
-    body = [f"<h1>Copies in {escape(audit.catalogue.title)}</h1>"]
+    body = []
     for heading, findings in (("Exact copies", audit.exact), ("Near copies", audit.near)):
         shown = sorted(findings, key=lambda f: (not f.different_labels, not f.across_parts))[:_MOST_SETS]
         body.append(f"<h2>{heading}: {len(findings):,}</h2>")
         if shown:
             body.append(f"<p>Showing {len(shown):,}: first those with different labels, then those across parts.</p>")
         body.append(f"<section>{''.join(_set(audit, finding) for finding in shown)}</section>")
-    page = f'<!doctype html><meta charset="utf-8"><title>Audit</title><style>{_STYLE}</style>{"".join(body)}'
-    with lock_for(file), replacing(file) as draft:
-        draft.write_text(page, encoding="utf-8", errors="replace")
+    write_page(file, f"Copies in {audit.catalogue.title}", body)
 
 
 def _set(audit: Audit, finding: Finding) -> str:
-    catalogue, figures = audit.catalogue, []
-    rows = finding.rows[:_MOST_IN_A_SET]
+    rows, figures = finding.rows[:_MOST_IN_A_SET], []
     for row, pixels in zip(rows, audit.pixels[np.array(rows)], strict=True):
-        picture, item = io.BytesIO(), catalogue.items[row]
-        Image.fromarray(pixels.squeeze()).resize((128, 128)).save(picture, "JPEG", quality=85)
-        caption = f"<b>{escape(audit.parts[row])}: {escape(' | '.join(item.labels))}</b><br>{escape(shown_path(item))}"
-        source = f"data:image/jpeg;base64,{base64.b64encode(picture.getvalue()).decode()}"
-        figures.append(f'<figure><img alt="" src="{source}"><figcaption>{caption}</figcaption></figure>')
+        item = audit.catalogue.items[row]
+        heading = f"{audit.parts[row]}: {' | '.join(item.labels)}"
+        figures.append(figure_html({"image": jpeg_thumbnail(pixels)}, heading, shown_path(item)))
     more = f"and {len(finding.rows) - len(rows):,} more" * (len(finding.rows) > len(rows))
     return f'<div class="set">{"".join(figures)}{more}</div>'

@@ -1,8 +1,8 @@
 """Which records make a row, and which rows rank together."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from math import isnan
 from statistics import fmean, stdev
@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from cbirbench.data.digests import digest
 from cbirbench.results.record import Record
 from cbirbench.scoring.statistics import Estimate, estimate
 
@@ -19,6 +20,7 @@ class Row:
     """One method, variant and bit length: a record for each repeat."""
 
     records: tuple[Record, ...]
+    tag: str = ""  # what tells it from another row of the same name
 
     @property
     def first(self) -> Record:
@@ -26,7 +28,7 @@ class Row:
 
     @property
     def label(self) -> str:
-        return ":".join(filter(None, (self.first.inputs.method, self.first.description.variant)))
+        return self.first.label + self.tag
 
     @property
     def bits(self) -> int | None:
@@ -55,7 +57,7 @@ class Row:
     def estimate(self, values: Sequence[np.ndarray]) -> Estimate:
         groups = [record.scores.by_query.groups for record in self.records]
         splits_differ = len({record.inputs.split_digest for record in self.records}) > 1
-        return estimate(values, groups, splits_differ * len(groups[0]) / self.first.description.train_size)
+        return estimate(values, groups, splits_differ * len(groups[0]) / self.first.task.train_size)
 
     def seconds(self, phase: str) -> float:
         return fmean(getattr(record.timings, f"{phase}_seconds") for record in self.records)
@@ -94,6 +96,10 @@ class Board:
             "repeats": len(records),
             "split contents": [(record.inputs.repeat, record.inputs.split_digest) for record in records],
         }
+
+    @cached_property
+    def key(self) -> str:
+        return digest(self.conditions)[:8]
 
     def peers(self, row: Row) -> list[Row]:
         """The rows that it is ranked among: those of its bit length that have the metric."""
@@ -135,14 +141,14 @@ def conditions_of(record: Record) -> dict[str, Any]:
     }
 
 
-def boards_of(records: Iterable[Record], rank_by: str = "map") -> list[Board]:
-    """Of records that differ only in their method's source, those that come last are used."""
+def boards_of(records: Iterable[Record], rank_by: str = "map", *, every_source: bool = False) -> list[Board]:
+    """Of records that differ only in their method's source, the last are used, unless `every_source` gets a row."""
     groups: dict[Any, dict[Any, dict[Any, Record]]] = defaultdict(dict)
     for record in records:
         if (inputs := record.inputs).trial:
             continue
         rows = groups[tuple(conditions_of(record).values())]
-        name = (inputs.method, record.description.variant, inputs.bits, inputs.device, inputs.precision)
+        name = (record.label, inputs.bits, inputs.device, inputs.precision, every_source and inputs.source)
         rows.setdefault(name, {})[inputs.repeat] = record
     boards = []
     for rows in groups.values():
@@ -151,13 +157,21 @@ def boards_of(records: Iterable[Record], rank_by: str = "map") -> list[Board]:
         for wanted in sorted({tuple(sorted(row)) for row in runs}, key=lambda keys: (-len(keys), keys)):
             members = [Row(tuple(row[key] for key in wanted)) for row in runs if row.keys() >= set(wanted)]
             ranked = not conditions_of(members[0].first)["sweep on test data"]
-            boards.append(Board(_in_order(members, rank_by if ranked else ""), rank_by))
+            boards.append(Board(_in_order(_told_apart(members), rank_by if ranked else ""), rank_by))
     return boards
 
 
 def _of_one_source(records: dict[int, Record]) -> dict[tuple[int, str], Record]:
     source = records[min(records)].inputs.source
     return {(n, r.inputs.split_digest): r for n, r in records.items() if r.inputs.source == source}
+
+
+def _told_apart(rows: Sequence[Row]) -> list[Row]:
+    names = Counter((row.label, row.bits) for row in rows)
+    tags = [f" [{i.device}, {i.precision}, {i.source[:6]}]" for i in (row.first.inputs for row in rows)]
+    return [
+        replace(row, tag=tag) if names[row.label, row.bits] > 1 else row for row, tag in zip(rows, tags, strict=True)
+    ]
 
 
 def _in_order(rows: Sequence[Row], rank_by: str) -> tuple[Row, ...]:

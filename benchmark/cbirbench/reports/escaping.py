@@ -19,3 +19,27 @@ def spreadsheet(value: Any) -> Any:
     """A cell that a spreadsheet will not take for a formula."""
     is_formula = isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@"))
     return f"'{value}" if is_formula else value
+
+
+_LATEX = {character: "\\" + character for character in "#$%&_{}"} | {
+    "\\": r"\textbackslash{}",
+    "^": r"\^{}",
+    "~": r"\~{}",
+    "<": r"\textless{}",
+    ">": r"\textgreater{}",
+    "|": r"\textbar{}",
+    "[": "{[}",  # after a line break, a bracket or a star would be read as its option
+    "*": "{*}",
+    "±": r"$\pm$",
+    "≈": r"$\approx$",
+}
+
+
+def latex(text: str) -> str:
+    """Text that plain pdfLaTeX can set. A character that it has no glyph for becomes its code point."""
+
+    def piece(character: str) -> str:
+        settable = character.isascii() or (character.isalpha() and "À" <= character <= "ÿ" and character not in "ÐðÞþ")
+        return _LATEX.get(character) or (character if settable else f"{{[}}U+{ord(character):04X}]")
+
+    return "".join(map(piece, one_line(text))).replace("--", "-{}-")

@@ -7,7 +7,6 @@ from collections.abc import Iterable, Sequence
 from statistics import fmean
 from typing import Any
 
-from cbirbench.data.digests import digest
 from cbirbench.reports.boards import Board, Row
 from cbirbench.reports.escaping import spreadsheet
 from cbirbench.reports.notes import board_notes, row_notes
@@ -51,7 +50,7 @@ def summary(board: Board, row: Row) -> dict[str, Any]:
             name: getattr(inputs.protocol, name)
             for name in ("backbone", "image_size", "augment", "epochs", "batch_size")
         },
-        "board": digest(board.conditions)[:8],
+        "board": board.key,
         "hardware": row.hardware,
         "notes": " ".join([*(f"{row.label}: {note}." for note in row_notes(row)), *board_notes(board)[1:]]),
         "parameters": inputs.parameters,

@@ -26,17 +26,22 @@ class RunArrays:
     def save(self, file: Path) -> None:
         arrays: dict[str, Any] = {name: value for name, value in vars(self).items() if name not in _SIDES}
         for side in _SIDES:
-            codes = getattr(self, side)
-            arrays |= {f"{side}.{name}": value for name, value in (vars(codes) | {"kind": codes.kind}).items()}
+            arrays |= codes_to(getattr(self, side), side)
         np.savez(file, allow_pickle=False, **arrays)
 
     @classmethod
     def load(cls, file: Path) -> "RunArrays":
         with np.load(file, allow_pickle=False) as stored:
-            return cls(**{f.name: _codes(stored, f.name) if f.name in _SIDES else stored[f.name] for f in fields(cls)})
+            return cls(
+                **{f.name: codes_from(stored, f.name) if f.name in _SIDES else stored[f.name] for f in fields(cls)}
+            )
 
 
-def _codes(stored: Mapping[str, np.ndarray], side: str) -> Any:
+def codes_to(codes: Codes, side: str) -> dict[str, Any]:
+    return {f"{side}.{name}": value for name, value in (vars(codes) | {"kind": codes.kind}).items()}
+
+
+def codes_from(stored: Mapping[str, np.ndarray], side: str) -> Any:
     kind = _KINDS[str(stored[f"{side}.kind"])]
     arrays = {field.name: stored[f"{side}.{field.name}"] for field in fields(kind)}
     return kind(**{name: array if array.ndim else array.item() for name, array in arrays.items()})

@@ -5,7 +5,7 @@ from functools import cached_property
 from typing import Any
 
 from cbirbench.api.component import Value
-from cbirbench.api.task import Protocol
+from cbirbench.api.task import Protocol, Task
 from cbirbench.data.digests import digest
 from cbirbench.results.by_query import ByQuery
 
@@ -49,7 +49,7 @@ class Description:
     remarks: list[str]  # on the method
     notes: list[str]  # on the data and the split
     origin: str  # the package or file that the method came from
-    train_size: int
+    channels: int  # 1 if all the images are grey, else 3
     grouped: bool  # whether patients or slides are known
     command: list[str]  # the options of `bench run` that make it again, with placeholders for local paths
 
@@ -81,9 +81,10 @@ class Timings:
     shared_device: bool
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Record:
     inputs: Inputs
+    task: Task
     description: Description
     scores: Scores
     health: Health
@@ -93,15 +94,21 @@ class Record:
     finished: str  # UTC, ISO 8601
     format: int = FORMAT
 
+    @property
+    def label(self) -> str:
+        """Its method and variant, as they would be typed."""
+        return ":".join(filter(None, (self.inputs.method, self.description.variant)))
+
     def to_json(self) -> dict[str, Any]:
         scores = {name: value for name, value in vars(self.scores).items() if name != "by_query"}
-        parts = {name: asdict(getattr(self, name)) for name in ("inputs", "description", "health", "timings")}
+        parts = {name: asdict(getattr(self, name)) for name in ("inputs", "task", "description", "health", "timings")}
         return vars(self) | parts | {"scores": scores}
 
     @classmethod
     def from_json(cls, data: dict[str, Any], by_query: ByQuery) -> "Record":
         parts = {
             "inputs": Inputs(**data["inputs"] | {"protocol": Protocol(**data["inputs"]["protocol"])}),
+            "task": Task(**data["task"]),
             "description": Description(**data["description"]),
             "scores": Scores(**data["scores"], by_query=by_query),
             "health": Health(**data["health"]),

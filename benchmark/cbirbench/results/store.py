@@ -11,7 +11,8 @@ from filelock import BaseFileLock
 from safetensors.numpy import load, save
 
 from cbirbench.api.errors import InputError
-from cbirbench.data.catalogue import Catalogue
+from cbirbench.data.answer_key import Labelling
+from cbirbench.data.catalogue import Catalogue, numbered_labels
 from cbirbench.data.console import tell
 from cbirbench.data.digests import digest
 from cbirbench.data.files import lock_for, made_once, replacing
@@ -76,16 +77,23 @@ class Store:
 
     def add_dataset(self, catalogue: Catalogue) -> None:
         def write(draft: Path) -> None:
-            items = catalogue.items
+            items, labelling = catalogue.items, Labelling.of(catalogue)
             columns = {
+                "classes": labelling.classes,
                 "ids": [item.id for item in items],
                 "labels": [sorted(set(item.labels)) for item in items],
                 "groups": [item.group for item in items],
+                "group_numbers": labelling.groups.tolist(),
                 "paths": [str(file_of(item.image) or "") for item in items],
             }
             draft.write_text(json.dumps({"format": FORMAT, "title": catalogue.title} | columns))
 
         made_once(self.root / "datasets" / f"{catalogue.fingerprint}.json", write)
+
+    def labelling(self, fingerprint: str) -> Labelling:
+        stored = json.loads((self.root / "datasets" / f"{fingerprint}.json").read_bytes())
+        labels = numbered_labels(stored["labels"], stored["classes"])
+        return Labelling(stored["classes"], labels, np.array(stored["group_numbers"], np.int32))
 
     def _read(self, folder: Path) -> Iterator[Record]:
         for file in sorted(folder.glob("record-*.json")):

@@ -97,6 +97,7 @@ def _execute(spec: RunSpec, seat: Seat, checkpoints: Path | None, report: Report
 
     record = Record(
         inputs,
+        spec.task,
         spec.description,
         as_scores(spec, evaluation),
         Health(database_codes.bytes_per_image, *code_health(database_codes, catalogue.labels[split.database])),

@@ -10,7 +10,7 @@ from filelock import Timeout
 
 from cbirbench.data.console import tell
 from cbirbench.data.files import remove
-from cbirbench.reports.tables import heading
+from cbirbench.reports.comparisons import heading
 from cbirbench.results.record import Record
 from cbirbench.results.store import Store
 from cbirbench.runs.progress import GridProgress

@@ -6,6 +6,7 @@ import numpy as np
 
 from cbirbench.api.codes import Codes
 from cbirbench.api.encoder import Inspection
+from cbirbench.data.answer_key import Labelling
 from cbirbench.results.arrays import RunArrays
 from cbirbench.results.by_query import ByQuery
 from cbirbench.results.record import Record, Scores
@@ -64,7 +65,7 @@ def as_scores(spec: RunSpec, evaluation: Evaluation) -> Scores:
         metric: {name: value for name, value in zip(catalogue.classes, row.tolist(), strict=True) if value == value}
         for metric, row in evaluation.by_class.items()
     }
-    groups = (catalogue.copies if catalogue.groups is None else catalogue.groups)[spec.split.queries]
+    groups = Labelling.of(catalogue).groups[spec.split.queries]
     return Scores(
         spec.cutoffs, evaluation.metrics, by_class, evaluation.curves, ByQuery.of(evaluation.by_query, groups)
     )

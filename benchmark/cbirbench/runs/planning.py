@@ -78,7 +78,7 @@ class Setting:
             recipe.remarks(task),
             [*catalogue.notes, *split.notes],
             recipe.origin,
-            len(split.train),
+            catalogue.channels,
             catalogue.groups is not None,
             command_for(experiment, catalogue.title, recipe, inputs),
         )

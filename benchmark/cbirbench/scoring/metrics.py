@@ -69,7 +69,7 @@ def evaluate(
     """Score queries against a built index. `detailed` adds the curves and the votes."""
     size = len(index.database) - leave_own_out
     curve = np.unique(np.geomspace(1, size, _CURVE_POINTS).round()).astype(int).tolist() if detailed else []
-    scores = QueryScores.empty(len(queries), [*cutoffs, *curve], FALSE_RATES if detailed else FALSE_RATES[:0])
+    scores = QueryScores.empty(len(queries), cutoffs, curve, FALSE_RATES if detailed else FALSE_RATES[:0])
     with_votes = detailed and not relevance.multi_label
     votes = score_queries(index, index.checked(queries), relevance, scores, leave_own_out, with_votes)
     result = Evaluation.of(scores, size)

@@ -24,6 +24,7 @@ class QueryScores:
     """One row a query, and NaN where a value is not defined. `ties.score_groups` explains the arrays."""
 
     cutoffs: np.ndarray
+    named: np.ndarray  # false for those that are only points of a curve
     false_rates: np.ndarray
     overall: np.ndarray
     at_cutoffs: np.ndarray
@@ -31,14 +32,18 @@ class QueryScores:
     ball: np.ndarray  # the size of the Hamming ball, and its hits
 
     @classmethod
-    def empty(cls, queries: int, cutoffs: Sequence[int], false_rates: np.ndarray) -> "QueryScores":
-        ranks = np.array(sorted(set(cutoffs)), np.int64)
+    def empty(
+        cls, queries: int, cutoffs: Sequence[int], curve: Sequence[int], false_rates: np.ndarray
+    ) -> "QueryScores":
+        ranks = np.array(sorted({*cutoffs, *curve}), np.int64)
         shapes = [(ties.OVERALL_COLUMNS,), (len(ranks), 3), (len(false_rates),), (2,)]
-        return cls(ranks, false_rates, *(np.full((queries, *shape), np.nan) for shape in shapes))
+        return cls(
+            ranks, np.isin(ranks, cutoffs), false_rates, *(np.full((queries, *shape), np.nan) for shape in shapes)
+        )
 
     def fill(self, rows: slice, sizes: np.ndarray, hits: np.ndarray) -> None:
         outputs = self.overall[rows], self.at_cutoffs[rows], self.true_rates[rows]
-        ties.score_groups(sizes, hits, self.cutoffs, self.false_rates, *outputs)
+        ties.score_groups(sizes, hits, self.cutoffs, self.named, self.false_rates, *outputs)
 
 
 def score_queries(

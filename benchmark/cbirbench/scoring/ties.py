@@ -68,6 +68,7 @@ def score_groups(
     sizes: np.ndarray,
     hits: np.ndarray,
     cutoffs: np.ndarray,
+    named: np.ndarray,
     false_rates: np.ndarray,
     overall: np.ndarray,
     at_cutoffs: np.ndarray,
@@ -75,8 +76,8 @@ def score_groups(
 ) -> None:
     """Score each row of groups. A query with nothing relevant gets only its `RELEVANT` column.
 
-    `at_cutoffs[query, i]` gets the hits, the AP and the AP by hits found in the top `cutoffs[i]`, and
-    `true_rates` the ROC curve at `false_rates`. Both of those lists ascend.
+    `at_cutoffs[query, i]` gets the hits in the top `cutoffs[i]`, and if `named[i]` its AP and its AP by hits found.
+    `true_rates` gets the ROC curve at `false_rates`. Both of those lists ascend.
     """
     for query in range(len(sizes)):
         everything, relevant = sizes[query].sum(), hits[query].sum()
@@ -92,10 +93,11 @@ def score_groups(
                 continue
             while cutoff < len(cutoffs) and (cutoffs[cutoff] <= before + size or before + size == everything):
                 taken = min(cutoffs[cutoff] - before, size)
-                inside = _precision_sum(size, found, taken, before, hits_before, _harmonic_span(before, taken))
                 at_cutoffs[query, cutoff, 0] = hits_before + found * taken / size
-                at_cutoffs[query, cutoff, 1] = (so_far + inside) / min(cutoffs[cutoff], relevant)
-                at_cutoffs[query, cutoff, 2] = _mean_over_hits(size, found, taken, before, hits_before, so_far)
+                if named[cutoff]:
+                    inside = _precision_sum(size, found, taken, before, hits_before, _harmonic_span(before, taken))
+                    at_cutoffs[query, cutoff, 1] = (so_far + inside) / min(cutoffs[cutoff], relevant)
+                    at_cutoffs[query, cutoff, 2] = _mean_over_hits(size, found, taken, before, hits_before, so_far)
                 cutoff += 1
             if before < relevant <= before + size:
                 overall[query, RETRIEVAL_RATE] = (hits_before + found * (relevant - before) / size) / relevant

@@ -49,6 +49,7 @@ class RunContext(Context):
         weight_decay: float = 0.0,
         epochs: int | None = None,
         batch_size: int | None = None,
+        augment: str | None = None,
     ) -> None:
         with self.stopwatch.paused():
             import_module("torch._dynamo")  # or the first optimiser of a process would be charged for it
@@ -63,7 +64,7 @@ class RunContext(Context):
             weight_decay,
             epochs=epochs or self.protocol.epochs,
             batch_size=batch_size or self.protocol.batch_size,
-            augment=self.protocol.augment if on_pixels else "none",
+            augment=(augment or self.protocol.augment) if on_pixels else "none",
             bf16=self.precision == "bf16",
             seed=(self.seed, number),
         )

@@ -21,10 +21,11 @@ class Weights:
     backbone: str  # timm's full name
     hash: str
     channels: int
+    elsewhere: str = ""  # a copy outside the cache
 
     @property
     def file(self) -> Path:
-        return section_folder("weights") / f"{self.hash}.safetensors"
+        return Path(self.elsewhere) if self.elsewhere else section_folder("weights") / f"{self.hash}.safetensors"
 
 
 def find_weights(backbone: str, file: Path | None) -> Weights:

@@ -7,6 +7,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from cbirbench import Batch, Loss, Outputs
+from cbirbench.nn import masked_mean
 
 DESCRIPTOR_SIDE = 4
 
@@ -51,18 +52,17 @@ class UNet(nn.Module):
 
 
 class MaskLoss(Loss):
-    """Cross-entropy plus the batch's Dice loss, over the images that have a mask."""
+    """Cross-entropy over the images that have a mask, plus each one's Dice loss unless its mask is empty."""
 
     known: Tensor
 
     def forward(self, outputs: Outputs, batch: Batch) -> Tensor:
         assert batch.masks is not None
         logits, truth = outputs.z.flatten(1), batch.masks.flatten(1)  # (B, pixels)
-        known = self.known[batch.indices].float()
+        known, inside = self.known[batch.indices], logits.sigmoid()
         entropy = functional.binary_cross_entropy_with_logits(logits, truth, reduction="none").mean(1)
-        inside = logits.sigmoid()
-        dice = (2 * known @ (inside * truth).sum(1) + 1) / (known @ (inside + truth).sum(1) + 1)
-        return known @ entropy / known.sum().clamp(min=1) + 1 - dice
+        dice = 2 * (inside * truth).sum(1) / ((inside + truth).sum(1) + 1)
+        return masked_mean(entropy, known) + masked_mean(1 - dice, known & (truth > 0).any(1))
 
 
 class ActivationMapper(nn.Module):

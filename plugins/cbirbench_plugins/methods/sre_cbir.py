@@ -94,7 +94,7 @@ class Enhancing(SevenBlocks):
     stages = 2
 
     mask_size = param(128, "the most pixels across that the U-Net works at", low=16, high=2048)
-    mask_width = param(8, "channels at the U-Net's first level", low=1, high=256)
+    mask_width = param(16, "channels at the U-Net's first level", low=1, high=256)
     mask_epochs = param(0.66, "the U-Net's epochs, as a share of the protocol's", low=0.01, high=10)
     mask_batch = param(16, "the U-Net's batch size", low=2)
     mask_rate = param(3e-3, "the U-Net's first learning rate", low=0)
@@ -127,6 +127,7 @@ class Enhancing(SevenBlocks):
             learning_rate=self.mask_rate,
             epochs=epochs,
             batch_size=self.mask_batch,
+            augment="flip" if context.protocol.augment == "none" else None,  # the mask is mirrored with its image
         )
 
     def _activation_masks(self, train: TrainingImages, epochs: int) -> np.ndarray:

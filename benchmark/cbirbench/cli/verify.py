@@ -1,0 +1,48 @@
+"""`bench verify`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Exit, Option
+
+from cbirbench.cli import options
+
+
+def command(
+    folder: Annotated[Path, Argument(metavar="DIR")],
+    rerun: Annotated[
+        bool, Option("--rerun", help="Also train self-reported rows again, and mark those that agree.")
+    ] = False,
+    methods: Annotated[list[str] | None, Option(metavar="NAME,...", help="With --rerun: only these rows.")] = None,
+    dataset: Annotated[
+        Path | None, Option(metavar="FOLDER|FILE.csv", help="With --rerun: the publisher's own data.")
+    ] = None,
+    data_dir: options.DataDir = None,
+    group_from: options.GroupFrom = None,
+    weights: options.WeightsFile = None,
+    plugin: options.Plugins = None,
+    device: options.Device = None,
+) -> None:
+    """Score a published folder's codes again, and check its labels, splits and tables. It needs no images."""
+    from cbirbench.api.options import listed
+    from cbirbench.publishing import verify
+    from cbirbench.reports.escaping import one_line
+
+    found = verify.verify(folder)
+    problems, standings = found.problems, found.contents.standings.values()
+    if rerun and not problems:
+        given = {"dataset": dataset, "data_dir": data_dir, "group_from": group_from, "weights": weights}
+        problems = verify.rerun(
+            folder, found.contents, listed(methods or ()), given | {"plugin": plugin, "device": device}
+        )
+        standings = verify.verify(folder).contents.standings.values()
+    for problem in problems:
+        print("FAILED", "\n".join(map(one_line, problem.split("\n"))))
+    if problems:
+        raise Exit(1)
+    print(
+        f"{len(standings):,} records pass, and every page and table matches them. "
+        f"{sum(s.from_codes for s in standings):,} were scored again from codes, the rest from scores by query. "
+        f"{sum(s.against_dataset for s in standings):,} match a built-in dataset's labels and split. "
+        f"{sum(bool(s.rerun) for s in standings):,} have been trained again; the rest are self-reported."
+    )

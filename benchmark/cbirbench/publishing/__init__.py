@@ -1,0 +1,1 @@
+"""A folder of results that anyone can verify, and the site that shows it."""

@@ -1,0 +1,109 @@
+"""The data in a published folder. Its pages and tables are derived from this alone."""
+
+import json
+import zlib
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+from zipfile import BadZipFile
+
+import numpy as np
+from filelock import BaseFileLock
+
+from cbirbench.api.errors import InputError
+from cbirbench.data.answer_key import Labelling
+from cbirbench.data.cache import cache_root
+from cbirbench.data.digests import digest
+from cbirbench.data.files import lock_for, replacing
+from cbirbench.publishing.entries import Entry, json_bytes, npz_bytes
+from cbirbench.results.record import FORMAT
+
+MARKER = "cbirbench.json"
+DAMAGE = (ValueError, KeyError, TypeError, IndexError, AttributeError, OSError, EOFError, BadZipFile, zlib.error)
+
+
+@dataclass
+class Settings:
+    """What its publishers chose to show."""
+
+    format: int = FORMAT
+    titles: dict[str, str] = field(default_factory=dict)  # by fingerprint
+    ablations: list[list[str]] = field(default_factory=list)
+    reported: list[dict[str, Any]] = field(default_factory=list)
+
+
+class Archive:
+    def __init__(self, root: Path) -> None:
+        self.root = root
+        self._labellings: dict[str, Labelling] = {}
+
+    @property
+    def exists(self) -> bool:
+        return (self.root / MARKER).is_file()
+
+    def lock(self) -> BaseFileLock:
+        """It is kept in the cache, so that a published folder holds nothing but what is published."""
+        return lock_for(cache_root() / f"publishing-{digest(str(self.root.resolve()))}")
+
+    def settings(self) -> Settings:
+        if not self.exists:
+            raise InputError(f"{self.root} is not a published folder: it has no {MARKER}. `bench publish` makes one.")
+        try:
+            stored = json.loads((self.root / MARKER).read_bytes())
+            newer = stored["format"] > FORMAT
+            settings = None if newer else Settings(**stored)
+        except DAMAGE as error:
+            raise InputError(f"{self.root / MARKER} is damaged ({error}). Restore it from version control.") from None
+        if settings is None:
+            raise InputError(f"{self.root} was published by a newer cbirbench. Upgrade to read it.")
+        return settings
+
+    def save_settings(self, settings: Settings) -> None:
+        self.write(MARKER, json.dumps(asdict(settings), indent=1, sort_keys=True).encode() + b"\n")
+
+    def write(self, name: str, content: bytes) -> None:
+        file = self.root / name
+        if not file.is_file() or file.read_bytes() != content:
+            with replacing(file) as draft:
+                draft.write_bytes(content)
+
+    def ids(self) -> list[str]:
+        return sorted(file.stem for file in self.root.glob("records/[!.]*.json"))
+
+    def entry(self, id: str) -> Entry:
+        return Entry.from_files(id, *((self.root / f"records/{id}{s}").read_bytes() for s in (".json", ".npz")))
+
+    def entries(self) -> Iterator[Entry]:
+        for id in self.ids():
+            try:
+                yield self.entry(id)
+            except DAMAGE as error:
+                raise InputError(
+                    f"{self.root / 'records' / id} is damaged ({error}). Restore it or delete it."
+                ) from None
+
+    def add(self, entry: Entry, labelling: Labelling) -> None:
+        name = f"datasets/{entry.record.inputs.fingerprint}.npz"
+        if not (self.root / name).exists():
+            self.write(name, npz_bytes(vars(labelling)))
+        for suffix, content in entry.files().items():
+            self.write(f"records/{entry.id}{suffix}", content)
+
+    def labelling(self, fingerprint: str) -> Labelling:
+        if fingerprint not in self._labellings:
+            with np.load(self.root / "datasets" / f"{fingerprint}.npz", allow_pickle=False) as stored:
+                found = Labelling(stored["classes"].tolist(), stored["labels"], stored["groups"])
+            labels, classes = found.labels, len(found.classes)
+            numbers = labels.ndim == 1 and labels.dtype == np.int32 and 0 <= labels.min() <= labels.max() < classes
+            if not numbers and (labels.dtype != bool or labels.shape[1:] != (classes,)):
+                raise ValueError("the labels do not fit the classes")
+            self._labellings[fingerprint] = found
+        return self._labellings[fingerprint]
+
+    def reruns(self) -> dict[str, dict[str, Any]]:
+        """For each entry that was trained again and agreed, the score and the hardware."""
+        return {file.stem: json.loads(file.read_bytes()) for file in sorted(self.root.glob("reruns/[!.]*.json"))}
+
+    def add_rerun(self, id: str, facts: dict[str, Any]) -> None:
+        self.write(f"reruns/{id}.json", json_bytes(facts))

@@ -1,0 +1,156 @@
+"""Reading a published folder, and scoring everything in it again on the way."""
+
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from cbirbench.api.errors import InputError
+from cbirbench.data.answer_key import Labelling
+from cbirbench.data.digests import digest
+from cbirbench.publishing.archive import DAMAGE, Archive, Settings
+from cbirbench.publishing.entries import Entry, needs_codes
+from cbirbench.registry.plugins import Registry
+from cbirbench.results.record import Record
+from cbirbench.scoring.health import code_health
+from cbirbench.scoring.metrics import Evaluation
+from cbirbench.scoring.relevance import Relevance
+from cbirbench.scoring.threads import cores, limit_threads
+
+_TOLERANCE = 1e-6  # values by query are stored as float32
+
+
+@dataclass(frozen=True)
+class Standing:
+    """How far one record could be checked."""
+
+    id: str
+    from_codes: bool
+    against_dataset: bool
+    rerun: dict[str, Any] | None
+
+
+@dataclass
+class Contents:
+    settings: Settings
+    standings: dict[Record, Standing] = field(default_factory=dict)
+    problems: list[str] = field(default_factory=list)
+
+
+class _Mismatch(Exception):
+    pass
+
+
+def read_and_check(archive: Archive) -> Contents:
+    contents, reruns = Contents(archive.settings()), archive.reruns()
+    known = [entry.value for entry in Registry(groups=["cbirbench.datasets"]).entries("dataset")]
+    keys = {kind.reference[0]: (kind.name, kind().answer_key()) for kind in known if kind.reference}
+
+    def one(id: str) -> tuple[Record, Standing] | str:
+        label = f"records/{id}"
+        try:
+            entry = archive.entry(id)
+            label, fingerprint = entry.label, entry.record.inputs.fingerprint
+            if not fingerprint.isalnum():
+                raise _Mismatch("its dataset's fingerprint is not one")
+            labelling = archive.labelling(fingerprint)
+            name, key = keys.get(fingerprint, (None, None))
+            keyed = _check_split(entry, labelling, key)
+            record = _check_scores(entry, labelling)
+            title = name or contents.settings.titles.get(fingerprint, record.description.dataset)
+            record = replace(record, description=replace(record.description, dataset=title))
+            rerun = reruns.get(id)
+            if rerun and rerun["of"] != scores_digest(record):
+                raise _Mismatch("its scores are not those that were trained again")
+            return record, Standing(id, entry.codes is not None, keyed, rerun)
+        except (_Mismatch, InputError) as problem:
+            return f"{label}: {problem}"
+        except DAMAGE as error:
+            return f"{label}: it cannot be read ({type(error).__name__}: {error})"
+
+    with limit_threads(1), ThreadPoolExecutor(cores()) as pool:
+        for result in pool.map(one, archive.ids()):
+            if isinstance(result, str):
+                contents.problems.append(result)
+            else:
+                contents.standings[result[0]] = result[1]
+    return contents
+
+
+def scores_digest(record: Record) -> str:
+    return digest(record.scores.metrics)
+
+
+def _check_split(entry: Entry, labelling: Labelling, key: dict[str, Any] | None) -> bool:
+    """Whether its labels and split could be compared with a built-in dataset's."""
+    inputs, split = entry.record.inputs, entry.split
+    if split.digest != inputs.split_digest or np.isin(split.queries, np.union1d(split.train, split.database)).any():
+        raise _Mismatch("its rows are not those of its split")
+    if not key:
+        return False
+    if labelling.digest != key["labelling"]:
+        raise _Mismatch("the published labels or groups are not the built-in dataset's")
+    expected = key["splits"].get(f"{inputs.split} {inputs.scored_on}")
+    if expected is None or (inputs.repeat < len(expected) and expected[inputs.repeat] != split.digest):
+        raise _Mismatch(f"its split is not the built-in dataset's '{inputs.split}' split")
+    return inputs.repeat < len(expected)
+
+
+def _check_scores(entry: Entry, labelling: Labelling) -> Record:
+    claimed, split, labels = entry.record.scores, entry.split, labelling.labels
+    if needs_codes(entry.record) != (entry.codes is not None):
+        raise _Mismatch("a row ranked by Hamming distance, and no other, must come with its codes")
+    if entry.codes:
+        lengths = [len(codes) for codes in entry.codes]
+        if lengths != [len(split.queries), len(split.database)] or entry.record.inputs.bits not in (
+            None,
+            entry.codes[0].bits,
+        ):
+            raise _Mismatch("its codes are not as many, or as long, as it says")
+    evaluation = entry.evaluated(labelling)
+    record = entry.whole_record(labelling, evaluation)
+    by_query, source = record.scores.by_query, "its codes and labels" if evaluation else "its scores by query"
+    if by_query.values.shape[1] != len(split.queries):
+        raise _Mismatch("it does not have one score for each query")
+    relevance = Relevance(labels[split.queries], labels[split.database], len(labelling.classes))
+    derived = evaluation or _from_scores_by_query(record, relevance)
+    means = np.nanmean(by_query.values, axis=1, dtype=np.float64).tolist()
+    found = dict(zip(by_query.names, means, strict=True)) | derived.facts
+    for name in [*claimed.metrics, *found]:
+        _compare(name, claimed.metrics.get(name, np.nan), found.get(name, np.nan), source)
+    for metric, values in derived.by_class.items():
+        stated = [claimed.by_class.get(metric, {}).get(name, np.nan) for name in labelling.classes]
+        _compare(f"{metric} by class", stated, values, source)
+    for name, curve in derived.curves.items():
+        _compare(f"the {name} curve", claimed.curves.get(name, []), curve, source)
+    if entry.codes:
+        health = entry.record.health
+        stated_health = health.distinct_codes, health.dead_bits, health.collapsed
+        _compare("the count of distinct codes", stated_health, code_health(entry.codes[1], relevance.database), source)
+    return record
+
+
+def _from_scores_by_query(record: Record, relevance: Relevance) -> Evaluation:
+    """What labels and scores by query give, which is less than codes do."""
+    by_query, metrics = record.scores.by_query, record.scores.metrics
+    if relevance.multi_label:
+        scored = relevance.queries[:, relevance.database.any(axis=0)].any(axis=1)
+    else:
+        scored = np.isin(relevance.queries, relevance.database)
+    plain = by_query.select([name for name in by_query.names if name == "map" or "@" in name])
+    if (np.isnan(plain) == scored).any() or np.nanmin(plain) < 0 or np.nanmax(plain) > 1 + _TOLERANCE:
+        raise _Mismatch("a query's score is missing, or is not from 0 to 1")
+    counts = {"queries": scored.sum(), "queries_left_out": (~scored).sum(), "database_size": len(relevance.database)}
+    derived = Evaluation(scored, {"chance": metrics["chance"], **counts})
+    if "map" in by_query.names:
+        derived.by_class["map"] = relevance.over_classes(by_query.select(["map"])[0])[0]
+    return derived
+
+
+def _compare(what: str, stated: Any, found: Any, source: str) -> None:
+    if np.ndim(stated) == 0:
+        if not abs(stated - found) <= _TOLERANCE:
+            raise _Mismatch(f"it states {what} {stated:.6g}, but {source} give {found:.6g}")
+    elif np.shape(stated) != np.shape(found) or not np.allclose(stated, found, 0, _TOLERANCE, equal_nan=True):
+        raise _Mismatch(f"{what} is not what {source} give")

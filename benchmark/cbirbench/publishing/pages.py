@@ -1,0 +1,211 @@
+"""Every page and table of a site, as bytes. `bench publish` writes them, and `bench verify` compares them."""
+
+import json
+import re
+import shlex
+from dataclasses import asdict, replace
+from functools import cached_property
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from cbirbench.publishing.checking import Contents
+from cbirbench.registry.parameters import shown
+from cbirbench.reports.boards import Board, Row, boards_of
+from cbirbench.reports.comparisons import ablation_sheets, board_sheet, length_heading, lengths_of, overview_sheets
+from cbirbench.reports.notes import title
+from cbirbench.reports.plots import Plot, plots_of
+from cbirbench.reports.sheets import Figure, Sheet
+from cbirbench.reports.summaries import as_csv, class_rows, summaries
+
+DERIVED_FOLDERS = ("boards", "assets")
+_ASSETS = ("site.css", "tables.js", "plots.js")
+_OURS = re.compile(r"boards/[\w-]+-[0-9a-f]{8}/(index\.html|(table|classes|ablations)\.\w+|[a-z\d-]+\.pdf)")
+_USUAL_BITS = 64
+
+
+def _rounded(value: Any) -> Any:
+    """So that the last bits of another machine's arithmetic change no byte."""
+    if isinstance(value, dict):
+        return {name: _rounded(entry) for name, entry in value.items()}
+    if isinstance(value, list | tuple):
+        return [_rounded(entry) for entry in value]
+    return float(f"{value:.6g}") if isinstance(value, float) else value
+
+
+def _json_lines(rows: list[dict[str, Any]]) -> str:
+    return "[\n" + ",\n".join(json.dumps(row) for row in rows) + "\n]\n"
+
+
+def _in_every_form(stem: str, sheets: list[Sheet], rows: list[dict[str, Any]] | None = None) -> dict[str, str]:
+    rows = _rounded(rows or [{"table": sheet.caption} | row for sheet in sheets for row in sheet.records()])
+    return {
+        f"{stem}.md": "\n".join(sheet.markdown() for sheet in sheets),
+        f"{stem}.tex": "\n".join(sheet.latex() for sheet in sheets),
+        f"{stem}.csv": as_csv(rows),
+        f"{stem}.json": _json_lines(rows),
+    }
+
+
+class Site:
+    def __init__(self, contents: Contents) -> None:
+        self.contents = contents
+        boards = boards_of(contents.standings, every_source=True)
+        self.boards = sorted(boards, key=lambda board: (title(board), board.key))
+        self._templates = Environment(
+            loader=PackageLoader("cbirbench.publishing", "site"),
+            autoescape=True,
+            undefined=StrictUndefined,
+            trim_blocks=True,
+            lstrip_blocks=True,
+            keep_trailing_newline=True,
+        )
+        self._templates.tests["figure"] = lambda cell: isinstance(cell, Figure)
+        self._templates.filters |= {"shown": shown, "length_heading": length_heading}
+
+    def folder(self, board: Board) -> str:
+        words = re.findall(
+            r"[a-z0-9]+", f"{board.first.description.dataset} {board.first.inputs.protocol.name}".lower()
+        )
+        return f"boards/{'-'.join(words)[:60] or 'board'}-{board.key}"
+
+    def texts(self) -> dict[str, bytes]:
+        return self._texts
+
+    @cached_property
+    def _texts(self) -> dict[str, bytes]:
+        texts = {
+            f"assets/{name}": (files("cbirbench.publishing") / "site" / name).read_text("utf-8") for name in _ASSETS
+        }
+        for board in self.boards:
+            texts |= {f"{self.folder(board)}/{name}": text for name, text in self._board_files(board).items()}
+        overview = overview_sheets(self.boards)
+        listed = [(self.folder(board), title(board), board) for board in self.boards]
+        texts |= _in_every_form("overview", overview)
+        texts["index.html"] = self._templates.get_template("index.html").render(root="", sheets=overview, boards=listed)
+        return {name: text.encode(errors="replace") for name, text in texts.items()}
+
+    @cached_property
+    def _plots(self) -> dict[Board, list[Plot]]:
+        return {board: plots_of(board) for board in self.boards}
+
+    def paper_figures(self) -> dict[str, Plot]:
+        """Each plot at the bit length that its page opens with, best method first."""
+        figures = {}
+        for board, plots in self._plots.items():
+            bits, order = _opening_length(board), _best_first(board)
+            for plot in plots:
+                series = [line for line in plot.series if line.bits in (bits, None)]
+                series.sort(key=lambda line: order.get(line.label, len(order)))
+                if series:
+                    figures[f"{self.folder(board)}/{plot.name}.pdf"] = replace(plot, series=series)
+        return figures
+
+    def strays(self, root: Path) -> list[str]:
+        """Files among the derived ones that this site does not have."""
+        found = (
+            file.relative_to(root) for top in DERIVED_FOLDERS for file in (root / top).rglob("[!.]*") if file.is_file()
+        )
+        return sorted({file.as_posix() for file in found} - self.texts().keys() - self.paper_figures().keys())
+
+    @staticmethod
+    def could_have_written(name: str) -> bool:
+        return _OURS.fullmatch(name) is not None
+
+    def name_clashes(self) -> list[str]:
+        tagged = {row.label: board for board in self.boards for row in board.rows if row.tag}
+        return [
+            f"Rows of one name differ in source or device on '{title(board)}'; one is shown as {label}"
+            for label, board in tagged.items()
+        ]
+
+    def _board_files(self, board: Board) -> dict[str, str]:
+        statuses = [self._status(row) for row in board.rows]
+        keyed = all(self.contents.standings[record].against_dataset for row in board.rows for record in row.records)
+        checked = (
+            "Labels and splits are checked against the built-in dataset's."
+            if keyed
+            else ("Labels and splits are the publisher's own: there is no built-in dataset to check them against.")
+        )
+        plain = board_sheet(board)
+        rows = [[*cells, status] for cells, status in zip(plain.rows, statuses, strict=True)]
+        sheet = replace(plain, header=[*plain.header, "status"], rows=rows, notes=[*plain.notes, checked])
+        flat = [summary | {"status": status} for summary, status in zip(summaries([board]), statuses, strict=True)]
+        ablations, reported = ablation_sheets(board, self.contents.settings.ablations), self._reported(board)
+        texts = _in_every_form("table", [sheet], flat) | {"classes.csv": as_csv(_rounded(class_rows(flat)))}
+        texts["table.md"] += "".join("\n" + extra.markdown() for extra in reported)
+        if ablations:
+            texts |= _in_every_form("ablations", ablations)
+        data = {"plots": [asdict(plot) for plot in self._plots[board]], "order": list(_best_first(board))}
+        texts["index.html"] = self._templates.get_template("board.html").render(
+            root="../../",
+            board=board,
+            sheet=sheet,
+            lengths=[bits for bits in lengths_of(board.rows) if bits],
+            opening=_opening_length(board),
+            ablations=ablations,
+            reported=reported,
+            classes=_class_sheet(board, flat),
+            details=[self._details(row) for row in board.rows],
+            plots=self._plots[board],
+            drawn=[name.rpartition("/")[2] for name in self.paper_figures() if name.startswith(self.folder(board))],
+            data=data,
+        )
+        return texts
+
+    def _status(self, row: Row) -> str:
+        standings = [self.contents.standings[record] for record in row.records]
+        trust = "trained again" if all(standing.rerun for standing in standings) else "self-reported"
+        return trust if standings[0].from_codes else f"{trust}; checked from scores by query"
+
+    def _details(self, row: Row) -> dict[str, Any]:
+        command = ["bench", "run", *row.first.description.command, "--repeats", str(1 + row.records[-1].inputs.repeat)]
+        standings = [self.contents.standings[record] for record in row.records]
+        return {"row": row, "command": shlex.join(command), "standings": standings}
+
+    def _reported(self, board: Board) -> list[Sheet]:
+        dataset = board.first.description.dataset.casefold()
+        rows = [
+            [
+                figure["method"],
+                figure["bits"] and Figure(figure["bits"], form="d"),
+                Figure(figure["map"]),
+                figure["source"],
+            ]
+            for figure in self.contents.settings.reported
+            if figure["dataset"].casefold() == dataset
+        ]
+        note = "These were not measured here, and may come from another split, backbone or rule for ties."
+        return [
+            Sheet("Reported in papers (not ranked)", ["method", "bits", "reported MAP", "source"], rows, [note])
+        ] * bool(rows)
+
+
+def _opening_length(board: Board) -> int | None:
+    lengths = [bits for bits in lengths_of(board.rows) if bits]
+    return min(lengths, key=lambda bits: abs(bits - _USUAL_BITS), default=None)
+
+
+def _best_first(board: Board) -> dict[str, int]:
+    bits = _opening_length(board)
+    rows = sorted(board.rows, key=lambda row: (row.bits not in (bits, None), -row.metrics.get("map", 0)))
+    return {label: place for place, label in enumerate(dict.fromkeys(row.label for row in rows))}
+
+
+def _class_sheet(board: Board, flat: list[dict[str, Any]]) -> Sheet:
+    """MAP for up to 30 classes, the hardest first. classes.csv has all classes and metrics."""
+    scores = [{name: found["map"] for name, found in row["by_class"].items() if "map" in found} for row in flat]
+    names = sorted(
+        {name for row in scores for name in row}, key=lambda n: (round(sum(r.get(n, 0) for r in scores), 6), n)
+    )[:30]
+    rows = [
+        [
+            row.label,
+            Figure(row.bits, form="d") if row.bits else None,
+            *(Figure(found[n], form=".3f") if n in found else None for n in names),
+        ]
+        for row, found in zip(board.rows, scores, strict=True)
+    ]
+    return Sheet("MAP by class, hardest first", ["method", "bits", *names], rows)  # type: ignore[arg-type]

@@ -1,0 +1,158 @@
+"""Adding results to a published folder."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from cbirbench.api.errors import InputError, unknown
+from cbirbench.api.options import listed
+from cbirbench.data.answer_key import Labelling
+from cbirbench.data.console import tell
+from cbirbench.data.files import remove
+from cbirbench.publishing.archive import MARKER, Archive, Settings
+from cbirbench.publishing.checking import read_and_check
+from cbirbench.publishing.entries import Entry
+from cbirbench.publishing.pages import DERIVED_FOLDERS, Site
+from cbirbench.publishing.reported import read_reported
+from cbirbench.reports.boards import boards_of
+from cbirbench.results.store import Store
+
+
+def publish(
+    results: Sequence[Path],
+    out: Path,
+    titles: Sequence[str] = (),
+    ablations: Sequence[str] = (),
+    reported: Path | None = None,
+) -> list[str]:
+    """Add results folders, or other published ones, and write the site. Returns the conflicts that were met."""
+    archive = Archive(out)
+    figures = read_reported(reported) if reported else []
+    with archive.lock():
+        _check_destination(archive)
+        settings = archive.settings() if archive.exists else Settings()
+        incoming = [pair for folder in sorted(set(results)) for pair in _entries_in(folder, settings)]
+        present = {entry.id: entry for entry in archive.entries()}
+        everything = [*present.values(), *(entry for entry, _ in incoming)]
+        if not everything:
+            raise InputError("There is nothing to publish. Make some results with `bench run` first.")
+        _name_datasets(settings, everything, titles)
+        _choose_ablations(settings, everything, ablations)
+        conflicts = _add_reported(settings, figures)
+        archive.save_settings(settings)
+        added = 0
+        for entry, labelling in incoming:
+            entry, old = _anonymous(entry), present.get(entry.id)
+            if old and old.record.scores.metrics != entry.record.scores.metrics:
+                conflicts.append(
+                    f"{entry.label} is already published with other scores, as timed on {old.record.timings.hardware}. "
+                    "The first stands, so that nobody picks the luckier run."
+                )
+            elif not old or old.record.timings.shared_device > entry.record.timings.shared_device:
+                archive.add(entry, labelling)
+                present[entry.id], added = entry, added + 1
+        write_site(archive)
+    tell(f"Added {added:,} records; {out} has {len(present):,}. The site starts at {out / 'index.html'}")
+    return conflicts
+
+
+def write_site(archive: Archive) -> None:
+    """The caller holds the archive's lock."""
+    from cbirbench.publishing.pdf import figure_pdf
+
+    contents = read_and_check(archive)
+    if contents.problems:
+        raise InputError(
+            "\n  ".join(["The site was not written, since these records fail their check:", *contents.problems])
+        )
+    site = Site(contents)
+    for notice in site.name_clashes():
+        tell(notice)
+    files = site.texts() | {name: figure_pdf(figure) for name, figure in site.paper_figures().items()}
+    for name, content in files.items():
+        archive.write(name, content)
+    for name in site.strays(archive.root):  # only names that an earlier site wrote
+        if site.could_have_written(name):
+            remove(archive.root / name)
+    for folder in (path for top in DERIVED_FOLDERS for path in (archive.root / top).glob("*/")):
+        if not any(folder.iterdir()):
+            folder.rmdir()
+
+
+def _check_destination(archive: Archive) -> None:
+    root = archive.root
+    if root.is_file():
+        raise InputError(f"{root} is a file. Choose another --out.")
+    if not archive.exists and root.exists():
+        visible = (f for f in root.rglob("*") if f.is_file() and not f.relative_to(root).parts[0].startswith("."))
+        if other := next((f for f in visible if f.suffix != ".toml" and f.name != "README.md"), None):
+            raise InputError(
+                f"{root} is not a published folder (it has no {MARKER}), and it holds other things, such as "
+                f"{other.relative_to(root)}. It is left as it is; choose another --out."
+            )
+
+
+def _entries_in(folder: Path, settings: Settings) -> Iterator[tuple[Entry, Labelling]]:
+    if (other := Archive(folder)).exists:
+        theirs = other.settings()
+        if problems := read_and_check(other).problems:
+            raise InputError("\n  ".join([f"{folder} fails its check:", *problems]))
+        settings.titles = theirs.titles | settings.titles
+        yield from ((entry, other.labelling(entry.record.inputs.fingerprint)) for entry in other.entries())
+        return
+    store = Store(folder)
+    if not (folder / "records").is_dir():
+        raise InputError(f"{folder} is not a results folder. Give the one that `bench run` wrote, with its --out.")
+    boards = boards_of(sorted(store.records(), key=lambda record: record.finished))
+    shown = dict.fromkeys(record for board in boards for row in board.rows for record in row.records)
+    labellings = {fingerprint: store.labelling(fingerprint) for fingerprint in {r.inputs.fingerprint for r in shown}}
+    for record in shown:  # not trials, nor runs of a method's earlier source
+        yield Entry.of(record, store.arrays(record.inputs.key)), labellings[record.inputs.fingerprint]
+
+
+def _anonymous(entry: Entry) -> Entry:
+    """The name of the user's own folder or manifest is not published."""
+    description = entry.record.description
+    if "/" not in description.dataset:
+        return entry
+    title = f"own data {entry.record.inputs.fingerprint[:6]}"
+    return replace(entry, record=replace(entry.record, description=replace(description, dataset=title)))
+
+
+def _name_datasets(settings: Settings, entries: Sequence[Entry], titles: Sequence[str]) -> None:
+    own = {
+        entry.record.description.dataset: entry.record.inputs.fingerprint
+        for entry in entries
+        if "PATH" in entry.record.description.command
+    }
+    for text in titles:
+        old, _, new = text.partition("=") if text.partition("=")[0] in own else ("", "", text)
+        if not old and len(set(own.values())) != 1:
+            raise InputError(
+                f"Write --title as OLD=NEW, where OLD is one of your own datasets: {', '.join(own) or '(none)'}."
+            )
+        settings.titles[own[old] if old else next(iter(own.values()))] = new
+
+
+def _choose_ablations(settings: Settings, entries: Sequence[Entry], ablations: Sequence[str]) -> None:
+    known = {entry.record.label for entry in entries}
+    for labels in map(listed, ablations):
+        for label in labels:
+            if label not in known:
+                raise unknown("row", label, known)
+        if labels not in settings.ablations:
+            settings.ablations.append(labels)
+
+
+def _add_reported(settings: Settings, figures: list[dict]) -> list[str]:
+    conflicts = []
+    for figure in figures:
+        twin = next((old for old in settings.reported if old | {"map": 0} == figure | {"map": 0}), None)
+        if twin is None:
+            settings.reported.append(figure)
+        elif twin != figure:
+            conflicts.append(
+                f"{figure['source']} is already given as reporting {twin['map']} for {figure['method']} on "
+                f"{figure['dataset']}, not {figure['map']}. To change it, delete it from {MARKER} first."
+            )
+    return conflicts

@@ -1,0 +1,135 @@
+"""The tables of a paper: a board, datasets by bits, and an ablation."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from cbirbench.registry.parameters import shown
+from cbirbench.reports.boards import Board, Row
+from cbirbench.reports.notes import LEVEL_MARK, all_notes, title
+from cbirbench.reports.sheets import Cell, Figure, Sheet
+
+_HEADINGS = {"map": "MAP", "dice": "Dice", "classifier-accuracy": "own classifier"}
+_WHERE_PRESENT = ("classifier-accuracy", "dice")
+
+
+def name_of(row: Row) -> str:
+    return row.label + " (collapsed)" * bool(row.collapsed)
+
+
+def figure_of(board: Board, row: Row | None, metric: str = "map", *, deviation: bool = True) -> Figure | None:
+    if row is None or metric not in row.metrics:
+        return None
+    value = row.metrics[metric]
+    best = board.ranked and all(value >= other.metrics.get(metric, 0) for other in board.rows if other.bits == row.bits)
+    return Figure(value, row.deviation(metric) if deviation else None, best)
+
+
+def heading(metric: str) -> str:
+    return _HEADINGS.get(metric, metric.replace("precision@", "P@"))
+
+
+def board_sheet(board: Board, narrow: bool = False) -> Sheet:
+    """If it is `narrow`, every second cut-off is left out."""
+    cutoffs, ranking = board.first.scores.cutoffs, board.rank_by
+    precisions = [f"precision@{r}" for r in cutoffs[:: 2 if narrow and len(cutoffs) > 3 else 1]]
+    extras = [metric for metric in _WHERE_PRESENT if any(metric in row.metrics for row in board.rows)]
+    others = [metric for metric in ("map", *precisions, *extras) if metric != ranking]
+    rows: list[list[Cell]] = [
+        [
+            f"{LEVEL_MARK} " * bool(board.level_with_best(row)) + str(board.rank(row) or ""),
+            name_of(row),
+            Figure(row.bits, form="d") if row.bits else None,
+            figure_of(board, row, ranking),
+            "{:.3f} to {:.3f}".format(*row.intervals[ranking]) if ranking in row.intervals else None,
+            *(figure_of(board, row, metric, deviation=False) for metric in others),
+            Figure(row.seconds("train"), form=".1f"),
+            Figure(row.seconds("encode"), form=".1f"),
+            Figure(1000 * row.seconds("search"), form=".2f"),
+            Figure(row.first.health.bytes_per_image, form="d"),
+        ]
+        for row in board.rows
+    ]
+    scores = [heading(ranking), "95% interval", *map(heading, others)]
+    header = ["#", "method", "bits", *scores, "train s", "encode s", "search ms", "bytes"]
+    return Sheet(title(board), header, rows, all_notes(board))
+
+
+def lengths_of(rows: Sequence[Row]) -> list[int | None]:
+    return list(dict.fromkeys(row.bits for row in rows))
+
+
+def length_heading(bits: int | None) -> str:
+    return f"{bits} bits" if bits else "no bits"
+
+
+def overview_sheets(boards: Sequence[Board]) -> list[Sheet]:
+    """MAP by dataset and bit length. Boards with another protocol, backbone or tuning get another table."""
+    alike: dict[tuple[str, str, int], list[Board]] = defaultdict(list)
+    for board in boards:
+        inputs = board.first.inputs
+        if board.ranked and inputs.scored_on == "test":
+            alike[inputs.protocol.name, inputs.protocol.backbone, inputs.tuning].append(board)
+    sheets = []
+    for (protocol, backbone, tuning), members in alike.items():
+        columns = [(board, bits) for board in members for bits in lengths_of(board.rows)]
+        found = {(board, row.bits, row.label): row for board in members for row in board.rows}
+        labels = dict.fromkeys(row.label for board in members for row in board.rows)
+        rows: list[list[Cell]] = [
+            [label, *(figure_of(board, found.get((board, bits, label))) for board, bits in columns)] for label in labels
+        ]
+        notes = ["Compare only within a column."]
+        if collapsed := dict.fromkeys(row.label for row in found.values() if row.collapsed):
+            notes.append(f"Collapsed on at least one board: {', '.join(collapsed)}.")
+        spans = [_column_title(board, boards) for board, _ in columns]
+        caption = f"MAP under {protocol} with {backbone}" + f", tuned with {tuning} trials" * bool(tuning)
+        sheets.append(
+            Sheet(caption, ["method", *(length_heading(bits) for _, bits in columns)], rows, notes, ["", *spans])
+        )
+    return sheets
+
+
+def _column_title(board: Board, boards: Sequence[Board]) -> str:
+    repeats = len(board.rows[0].records)
+    name = f"{board.first.description.dataset}, {board.first.inputs.split}" + f" x {repeats}" * (repeats > 1)
+    twins = sum(title(other) == title(board) for other in boards) > 1
+    return name + f" ({board.key})" * twins
+
+
+def ablation_sheets(board: Board, chosen: Sequence[Sequence[str]]) -> list[Sheet]:
+    """One for each chosen list of rows, and one for each other method that has variants."""
+    labels = list(dict.fromkeys(row.label for row in board.rows))
+    lists = [[label for label in wanted if label in labels] for wanted in chosen if wanted[0] in labels]
+    for base in sorted(
+        {row.first.inputs.method for row in board.rows} & set(labels) - {wanted[0] for wanted in chosen}
+    ):
+        lists.append([base, *sorted(label for label in labels if label.startswith(f"{base}:"))])
+    return [_ablation(board, wanted) for wanted in lists if len(wanted) > 1]
+
+
+def _ablation(board: Board, labels: Sequence[str]) -> Sheet:
+    found = {(row.label, row.bits): row for row in board.rows if row.label in labels}
+    lengths, rows = lengths_of(list(found.values())), []
+    for label in labels:
+        own = next(row for row in found.values() if row.label == label)
+        base = found.get((labels[0], own.bits)) or next(row for row in found.values() if row.label == labels[0])
+        cells: list[Cell] = [name_of(own), _what_differs(base, own)]
+        for bits in lengths:
+            mine, theirs = (figure_of(board, found.get((name, bits))) for name in (label, labels[0]))
+            best = max(row.metrics.get("map", 0) for row in found.values() if row.bits == bits)
+            gap = Figure(mine.value - theirs.value, form="+.4f") if mine and theirs and label != labels[0] else None
+            cells += [mine and Figure(mine.value, mine.deviation, board.ranked and mine.value == best), gap]
+        rows.append(cells)
+    spans = ["", "", *(length_heading(bits) for bits in lengths for _ in range(2))]
+    header = ["row", f"differs from {labels[0]} in", *["MAP", "change"] * len(lengths)]
+    return Sheet(f"Ablation of {labels[0]}. {title(board)}", header, rows, spans=spans)
+
+
+def _what_differs(base: Row, row: Row) -> str:
+    theirs, mine = base.first.inputs.parameters, row.first.inputs.parameters
+    changes = [
+        f"{name}: {shown(theirs[name])} to {shown(mine[name])}"
+        for name in mine
+        if theirs.get(name, mine[name]) != mine[name]
+    ]
+    other_method = [f"method: {row.first.inputs.method}"] * (row.first.inputs.method != base.first.inputs.method)
+    return "; ".join([*other_method, *changes])

@@ -1,0 +1,98 @@
+"""What each plot of a board shows. The site and the PDFs draw from the same description."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from cbirbench.reports.boards import Board, Row
+
+
+@dataclass(frozen=True)
+class Series:
+    label: str
+    bits: int | None  # None if it belongs with every bit length
+    x: list[float]
+    y: list[float]
+
+
+@dataclass(frozen=True)
+class Plot:
+    name: str
+    title: str
+    x_label: str
+    y_label: str
+    series: list[Series]
+    log_x: bool = False
+    markers: bool = False
+    always_lit: bool = False  # its few series are not methods, so none is greyed out
+
+
+def _series(label: str, bits: int | None, x: object, y: object) -> Series:
+    rounded = ([float(f"{value:.4g}") for value in np.ravel(values)] for values in (x, y))  # type: ignore[call-overload]
+    return Series(label, bits, *rounded)
+
+
+def _curve(row: Row, name: str) -> np.ndarray:
+    """The mean over repeats. Those whose database has another size are read off at the first one's ranks."""
+    curves = [record.scores.curves for record in row.records if name in record.scores.curves]
+    axis = "r" if name in ("r", "precision", "recall") else "false-positive-rate"
+    return np.mean([np.interp(curves[0][axis], curve[axis], curve[name]) for curve in curves], axis=0)
+
+
+def _curves(board: Board, x: str, y: str) -> list[Series]:
+    rows = [row for row in board.rows if y in row.first.scores.curves]
+    return [
+        _series(row.label, row.bits, row.first.scores.curves[x] if x == "r" else _curve(row, x), _curve(row, y))
+        for row in rows
+    ]
+
+
+def _losses(row: Row) -> Series:
+    """Of the last stage, from its highest to its lowest, since losses have scales of their own."""
+    loss = np.mean([record.losses[-1] for record in row.records], axis=0)
+    return _series(row.label, row.bits, np.arange(len(loss)) + 1, (loss - loss.min()) / (np.ptp(loss) or 1))
+
+
+def _sweeps(board: Board) -> Iterator[Plot]:
+    lines: dict[tuple[str, str], dict[str, list[tuple[float, float]]]] = defaultdict(lambda: defaultdict(list))
+    for row in board.rows:
+        inputs = row.first.inputs
+        for name in filter(None, inputs.swept.split(",")):
+            value = inputs.parameters[name]
+            if not isinstance(value, str | bool) and "map" in row.metrics:
+                rest = [part for part in row.label.split(":") if not part.startswith(f"{name}=")]
+                line = ":".join(rest) + f", {row.bits} bits" * bool(row.bits)
+                lines[inputs.method, name][line].append((value, row.metrics["map"]))
+    for number, ((method, name), points) in enumerate(sorted(lines.items()), 1):
+        series = [_series(label, None, *zip(*sorted(found), strict=True)) for label, found in sorted(points.items())]
+        values = [x for line in series for x in line.x]
+        wide = min(values) > 0 and max(values) >= 30 * min(values)
+        yield Plot(f"sweep-{number}", f"{method}: MAP against {name}", name, "MAP", series, wide, True, True)
+
+
+def plots_of(board: Board) -> list[Plot]:
+    scored = [row for row in board.rows if "map" in row.metrics]
+    by_label = defaultdict(list)
+    for row in scored:
+        if row.bits:
+            by_label[row.label].append((row.bits, row.metrics["map"]))
+    by_bits = [_series(label, None, *zip(*points, strict=True)) for label, points in by_label.items()]
+    costs = [
+        _series(r.label, r.bits, max(0.01, r.seconds("train") + r.seconds("encode")), r.metrics["map"]) for r in scored
+    ]
+    roc = _curves(board, "false-positive-rate", "true-positive-rate")
+    losses = [_losses(row) for row in board.rows if row.first.losses]
+    plots = [
+        Plot("precision-at-r", "Precision against r", "r", "precision", _curves(board, "r", "precision"), log_x=True),
+        Plot(
+            "precision-recall", "Precision against recall", "recall", "precision", _curves(board, "recall", "precision")
+        ),
+        Plot("map-bits", "MAP against bits", "bits", "MAP", by_bits, log_x=True, markers=True),
+        Plot("quality-cost", "Quality against cost", "seconds to train and encode", "MAP", costs, True, markers=True),
+        Plot("roc", "ROC", "false positive rate", "true positive rate", roc),
+        Plot("loss", "Training loss", "epoch", "loss, scaled to its own range", losses),
+        *_sweeps(board),
+    ]
+    return [plot for plot in plots if plot.series]

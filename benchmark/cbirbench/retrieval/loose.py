@@ -1,0 +1,68 @@
+"""Images that belong to no dataset, prepared exactly as a run's were."""
+
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+
+import numpy as np
+from PIL import Image
+
+from cbirbench.api.dataset import Picture
+from cbirbench.api.images import Images, Rows, View
+from cbirbench.data.decoding import Unreadable, decode
+from cbirbench.data.digests import array_digest
+from cbirbench.data.pixels import file_of, resized
+from cbirbench.scoring.threads import thread_count
+
+
+class ArrayRows(Rows):
+    def __init__(self, array: np.ndarray) -> None:
+        self.array, self.shape, self.dtype = array, array.shape, array.dtype
+
+    def read(self, rows: np.ndarray) -> np.ndarray:
+        return self.array[rows]
+
+
+def _each(work: Callable, pictures: Sequence[Picture]) -> list:
+    with ThreadPoolExecutor(thread_count()) as pool:
+        return list(pool.map(work, pictures))
+
+
+def identify(pictures: Sequence[Picture]) -> list[tuple[str, str] | Unreadable]:
+    """Each picture's pixel digest and DICOM patient, or what is wrong with it."""
+
+    def one(picture: Picture) -> tuple[str, str] | Unreadable:
+        try:
+            decoded = decode(picture)
+        except Unreadable as problem:
+            return Unreadable(f"{file_of(picture) or 'the array'} {problem}")
+        return array_digest(decoded.pixels), decoded.patient
+
+    return _each(one, pictures)
+
+
+class LooseImages(Images):
+    """A few hundred at most, since they are held in memory."""
+
+    def __init__(
+        self, pictures: Sequence[Picture], size: int, channels: int, pretrained: Callable[[Rows, View], np.ndarray]
+    ) -> None:
+        self._pictures, self._size, self._channels = pictures, size, channels
+        self._sized = cache(self._decode)
+        self._viewed = cache(lambda view: ArrayRows(pretrained(self.pixels(), view)))
+
+    def __len__(self) -> int:
+        return len(self._pictures)
+
+    def pixels(self, size: int | None = None) -> Rows:
+        return self._sized(size or self._size)
+
+    def features(self, view: View = View()) -> Rows:  # noqa: B008
+        return self._viewed(view)
+
+    def _decode(self, size: int) -> Rows:
+        def one(picture: Picture) -> np.ndarray:
+            pixels = resized(decode(picture).pixels, size, Image.Resampling.BICUBIC)
+            return np.atleast_3d(Image.fromarray(pixels).convert("L" if self._channels == 1 else "RGB"))
+
+        return ArrayRows(np.array(_each(one, self._pictures)))
