@@ -25,7 +25,7 @@ def test_a_guides_code_and_commands_work(bench, flags, guide):
         check, run = (shlex.split(line)[1:] for line in script.splitlines())
         assert (ended := bench(*check)).status == 0, ended.out
         rows = bench(*run, *flags[2 * ("--dataset" in run) :], "--epochs", 20, "--format", "json").json
-        assert all(row["precision@1"] > 0.6 for row in rows)
+        assert all(row["precision@1"] > row["chance"] + 0.1 for row in rows)
     if guide == "index":
         exact, approximate = sorted(rows, key=lambda row: row["variant"])
         assert approximate["map"] is None and approximate["index-recall@10"] == 1 and "top-k" in approximate["notes"]

@@ -1,10 +1,13 @@
 import shutil
+from dataclasses import replace
 
 import pytest
 
 import cbirbench
+from cbirbench import Listing
 from cbirbench.authoring.sample import BACKBONE
 from cbirbench.publishing.publish import publish
+from cbirbench_datasets.folder import Folder
 from support import class_folders, loss_plugin
 
 NAMES = ["<script>", "=1+1", "a|b", "50%_&"]
@@ -28,13 +31,19 @@ def study(tmp_path_factory, weights):
     )
     cbirbench.run(["dsh"], [16], set="dsh.alpha=0.001,0.01,0.1", **quick, out=root / "a")
     data = class_folders(root / "secret-study", "abcd", each=10)
-    lines = [
-        f"{path},{NAMES['abcd'.index(path[0])]},secret-patient-{path[2]}"
-        for path in (f"{c}/{n}.png" for c in "abcd" for n in range(10))
-    ]
-    (data / "secret-list.csv").write_text("\n".join(["image,label,group", *lines]))
+
+    class Private(Folder):
+        def __init__(self):
+            super().__init__(data)
+
+        def read(self):
+            items = super().read().items
+            return Listing(
+                [replace(i, labels=(NAMES["abcd".index(i.id[0])],), group=f"secret {i.id[2]}") for i in items]
+            )
+
     plugins = [loss_plugin(root / f"plugin{number}.py", name, PULL) for number, name in enumerate(NAMES)]
-    cbirbench.run(NAMES, [8], dataset=data / "secret-list.csv", plugin=plugins, **quick, out=root / "b")
+    cbirbench.run(NAMES, [8], dataset=Private, plugin=plugins, **quick, out=root / "b")
     (root / "papers.csv").write_text("dataset;method;bits;MAP;source\nDigits;Famous;16;99,9%;A paper\n")
     assert publish([root / "a", root / "b"], root / "site", reported=root / "papers.csv") == []
     return root

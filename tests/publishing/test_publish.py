@@ -245,6 +245,8 @@ def test_names_stay_text(study):
     for name, forms in escaped.items():
         text = (folder / name).read_text("utf-8")
         assert all(form in text for form in forms) and "<script>" not in text
+        by_class = (folder / name.replace("table", "classes")).read_text("utf-8")
+        assert all(by_class.count(form) >= 2 for form in forms) and "<script>" not in by_class
 
 
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex")

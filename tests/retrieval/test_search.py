@@ -45,8 +45,13 @@ def test_ties_are_ordered_by_the_real_features(bench, small, tmp_path):
     assert cbirbench.run(["flat"], plugin=plugin, **small | {"epochs": 10})["collapsed"][0]
     bench("index", small["dataset"], "--from", "flat", "--plugin", plugin)
     assert "--plugin" in bench("search", small["dataset"] / "c" / "9.png").err
-    (answer,) = cbirbench.load("index", plugin).search(picture(2, 9), k=5)
-    assert answer.matches[0].image == "c/9.png" and {(m.distance, *m.labels) for m in answer.matches} == {(0, "c")}
+    retriever = cbirbench.load("index", plugin)
+    (answer,) = retriever.search(picture(2, 9), k=5)
+    files = sorted(small["dataset"].glob("*/*.png"))
+    features = retriever.model.encoder.outputs(retriever.model.images([picture(2, 9), *files]), "features")
+    nearest = [files[row] for row in np.linalg.norm(features[1:] - features[0], axis=1).argsort()[:5]]
+    assert [small["dataset"] / match.image for match in answer.matches] == nearest
+    assert answer.matches[0].image == "c/9.png" and {match.distance for match in answer.matches} == {0}
 
 
 def test_images_are_added_later_labelled_or_not(bench, small, tmp_path):

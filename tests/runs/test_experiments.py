@@ -45,7 +45,10 @@ def test_sre_cbir_learns_masks_on_grey_images(small, tmp_path):
     for n in range(40):
         mask = np.zeros((32, 32), np.uint8)
         mask[n % 16 : n % 16 + 12, n // 3 : n // 3 + 12] = 1
-        save(tmp_path / "d" / "ab"[n % 2] / "images" / f"{n}.png", picture(n % 2, n, grey=True) // 3 + 150 * mask)
+        save(
+            tmp_path / "d" / "ab"[n % 2] / "images" / f"{n}.png",
+            picture(0, n, grey=True) // 5 + n % 2 * 60 + 140 * mask,
+        )
         if n % 5:
             save(tmp_path / "d" / "ab"[n % 2] / "masks" / f"{n}.png", mask)
     row = cbirbench.run(["sre-cbir"], **small | {"dataset": tmp_path / "d", "epochs": 40}).iloc[0]

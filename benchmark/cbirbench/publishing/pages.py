@@ -71,11 +71,8 @@ class Site:
         )
         return f"boards/{'-'.join(words)[:60] or 'board'}-{board.key}"
 
-    def texts(self) -> dict[str, bytes]:
-        return self._texts
-
     @cached_property
-    def _texts(self) -> dict[str, bytes]:
+    def texts(self) -> dict[str, bytes]:
         texts = {
             f"assets/{name}": (files("cbirbench.publishing") / "site" / name).read_text("utf-8") for name in _ASSETS
         }
@@ -91,6 +88,7 @@ class Site:
     def _plots(self) -> dict[Board, list[Plot]]:
         return {board: plots_of(board) for board in self.boards}
 
+    @cached_property
     def paper_figures(self) -> dict[str, Plot]:
         """Each plot at the bit length that its page opens with, best method first."""
         figures = {}
@@ -108,7 +106,7 @@ class Site:
         found = (
             file.relative_to(root) for top in DERIVED_FOLDERS for file in (root / top).rglob("[!.]*") if file.is_file()
         )
-        return sorted({file.as_posix() for file in found} - self.texts().keys() - self.paper_figures().keys())
+        return sorted({file.as_posix() for file in found} - self.texts.keys() - self.paper_figures.keys())
 
     @staticmethod
     def could_have_written(name: str) -> bool:
@@ -134,7 +132,8 @@ class Site:
         sheet = replace(plain, header=[*plain.header, "status"], rows=rows, notes=[*plain.notes, checked])
         flat = [summary | {"status": status} for summary, status in zip(summaries([board]), statuses, strict=True)]
         ablations, reported = ablation_sheets(board, self.contents.settings.ablations), self._reported(board)
-        texts = _in_every_form("table", [sheet], flat) | {"classes.csv": as_csv(_rounded(class_rows(flat)))}
+        classes = _class_sheet(board, flat)
+        texts = _in_every_form("table", [sheet], flat) | _in_every_form("classes", [classes], class_rows(flat))
         texts["table.md"] += "".join("\n" + extra.markdown() for extra in reported)
         if ablations:
             texts |= _in_every_form("ablations", ablations)
@@ -147,10 +146,10 @@ class Site:
             opening=_opening_length(board),
             ablations=ablations,
             reported=reported,
-            classes=_class_sheet(board, flat),
+            classes=classes,
             details=[self._details(row) for row in board.rows],
             plots=self._plots[board],
-            drawn=[name.rpartition("/")[2] for name in self.paper_figures() if name.startswith(self.folder(board))],
+            drawn=[name.rpartition("/")[2] for name in self.paper_figures if name.startswith(self.folder(board))],
             data=data,
         )
         return texts

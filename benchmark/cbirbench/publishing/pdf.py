@@ -56,5 +56,9 @@ def figure_pdf(plot: Plot) -> bytes:
         figure.legend(
             lines[: len(labels)], labels, loc="upper left", bbox_to_anchor=(3.65 / width, 0.98), frameon=False
         )
-        figure.savefig(buffer := io.BytesIO(), format="pdf", metadata={"CreationDate": None, "Title": plot.title})
+        figure.savefig(
+            buffer := io.BytesIO(),
+            format="pdf",
+            metadata={"CreationDate": None, "Title": plot.title, "Subject": plot.digest},
+        )
     return buffer.getvalue()

@@ -68,9 +68,11 @@ def write_site(archive: Archive) -> None:
     site = Site(contents)
     for notice in site.name_clashes():
         tell(notice)
-    files = site.texts() | {name: figure_pdf(figure) for name, figure in site.paper_figures().items()}
-    for name, content in files.items():
+    for name, content in site.texts.items():
         archive.write(name, content)
+    for name, plot in site.paper_figures.items():
+        if not plot.is_drawn_in(archive.root / name):
+            archive.write(name, figure_pdf(plot))
     for name in site.strays(archive.root):  # only names that an earlier site wrote
         if site.could_have_written(name):
             remove(archive.root / name)

@@ -33,8 +33,11 @@ def verify(folder: Path) -> Verification:
         return Verification(contents, contents.problems)
     site = Site(contents)
     problems = [f"{name} is not part of this site" for name in site.strays(folder)]
-    problems += [f"{name} is missing" for name in site.paper_figures() if not (folder / name).is_file()]
-    for name, content in site.texts().items():
+    plots = site.paper_figures.items()
+    problems += [
+        f"{name} is missing, or of other scores" for name, plot in plots if not plot.is_drawn_in(folder / name)
+    ]
+    for name, content in site.texts.items():
         if not (folder / name).is_file():
             problems.append(f"{name} is missing")
         elif (found := (folder / name).read_bytes()) != content:

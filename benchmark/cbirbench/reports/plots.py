@@ -2,10 +2,12 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
+from pathlib import Path
 
 import numpy as np
 
+from cbirbench.data.digests import digest
 from cbirbench.reports.boards import Board, Row
 
 
@@ -27,6 +29,14 @@ class Plot:
     log_x: bool = False
     markers: bool = False
     always_lit: bool = False  # its few series are not methods, so none is greyed out
+
+    @property
+    def digest(self) -> str:
+        return digest(asdict(self))
+
+    def is_drawn_in(self, pdf: Path) -> bool:
+        """A PDF names the plot that it was drawn from, since its bytes depend on matplotlib's version."""
+        return pdf.is_file() and self.digest.encode() in pdf.read_bytes()
 
 
 def _series(label: str, bits: int | None, x: object, y: object) -> Series:
