@@ -56,7 +56,7 @@ def read_class_folders(root: Path, labelled: bool = True) -> Listing:
 
 
 def _counted(skipped: Counter[str]) -> str:
-    return "Skipped " + "; ".join(f"{count:,} {what}" for what, count in skipped.items()) + "." if skipped else ""
+    return "Skipped " + "; ".join(f"{what}: {count:,}" for what, count in skipped.items()) + "." if skipped else ""
 
 
 def _part_depth(root: Path, folders: Sequence[list[str]]) -> int | None:

@@ -38,7 +38,7 @@ def _walk(folder: Path, prefix: str, above: tuple[Path, ...], skipped: Counter[s
                 if is_image(path):
                     yield relative, path
                 else:
-                    skipped[f"files in no image format that is read ({path.suffix.lower() or 'no suffix'})"] += 1
+                    skipped[f"files that are not images ({path.suffix.lower() or 'no suffix'})"] += 1
             elif path.resolve() in above:
                 skipped["links back to a folder above them"] += 1
             else:

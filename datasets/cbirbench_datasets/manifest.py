@@ -9,6 +9,7 @@ from cbirbench_datasets._names import check_one_spelling, part_named
 from cbirbench_datasets._own import OwnDataset
 from cbirbench_datasets._walking import composed, unique_ids
 
+_MOST_NAMED = 20
 _OPTIONAL = ("mask", "group", "split", "fold")
 # Ignoring such a column would put a patient on both sides. The first one found gives the groups.
 _GROUPS = ("group", "patient", "subject", "case", "slide")
@@ -20,7 +21,9 @@ class Manifest(OwnDataset):
 
     def read(self, labelled: bool = True) -> Listing:
         table = read_table(self.path, ["image", *["label"] * labelled], ["label", *_OPTIONAL, *_GROUPS])
-        notices = [f"Ignored columns: {', '.join(table.ignored)}."] * bool(table.ignored)
+        notices = [
+            f"Ignored columns: {', '.join(table.ignored)}. If one holds patients or slides, name it `group`."
+        ] * bool(table.ignored)
         columns = [name for name in _GROUPS if any(row.get(name) for row in table.rows.values())]
         if columns and columns[0] != "group":
             notices.append(f"The {columns[0]} column gives the groups.")
@@ -38,7 +41,9 @@ class Manifest(OwnDataset):
         if self._missing:
             raise InputError(
                 f"{self.path} names {len(self._missing)} file(s) that do not exist. Paths are relative to the "
-                "manifest's own folder:" + "".join(self._missing)
+                "manifest's own folder:"
+                + "".join(self._missing[:_MOST_NAMED])
+                + "\n  ..." * (len(self._missing) > _MOST_NAMED)
             )
         first_lines: dict[str, int] = {}
         for line, (image, _) in found.items():

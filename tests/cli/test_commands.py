@@ -9,6 +9,7 @@ import pytest
 import torch
 
 import cbirbench
+from cbirbench.results.store import Store
 from support import loss_plugin
 
 FIXED = ["method", "bits", "dataset", "split", "protocol", "repeats", "map", "map_std", "precision@1", "precision@10"]
@@ -48,6 +49,8 @@ def test_cached_features_are_charged_to_every_method(small):
     ("arguments", "message"),
     [
         ("--methods haqhd", "Did you mean 'haqdh'"),
+        ("--methods cosine", "METHOD:index=cosine"),
+        ("--methods mine", "--plugin FILE.py"),
         ("", "Name at least one method"),
         ("--methods lsh --bits 0", "--bits takes whole numbers from 1 to 4,096"),
         ("--methods lsh --bits 5000", "--bits takes whole numbers"),
@@ -158,3 +161,17 @@ def test_score(bench):
 )
 def test_heavy_imports_wait_until_they_are_needed(program, spared):
     subprocess.run([sys.executable, "-c", f"{program}\nimport sys; assert {spared!r} not in sys.modules"], check=True)
+
+
+def test_a_bug_in_a_dataset_shows_the_plugins_own_line(bench):
+    bench("new", "dataset", "mine")
+    Path("mine.py").write_text(Path("mine.py").read_text().replace("range(300)", "data_dir / 'scans'"))
+    ended = bench("run", "--methods", "lsh", "--dataset", "mine", "--plugin", "mine.py")
+    assert ended.status == 2 and "without --data-dir" in ended.err and "data_dir / 'scans'" in ended.err
+    assert "catalogue.py" not in ended.err
+
+
+def test_only_a_row_that_needs_a_plugin_file_says_so(small, tmp_path):
+    cbirbench.run(["mine", "lsh", "dsh:loss=mine"], plugin=loss_plugin(tmp_path / "p.py", "mine"), **small)
+    commands = {record.label: record.description.command for record in Store(Path("results")).records()}
+    assert {label for label, command in commands.items() if "--plugin" in command} == {"mine", "dsh:loss=mine"}

@@ -82,7 +82,7 @@ def test_our_splits_keep_copies_together():
 def test_a_blank_that_every_patient_has_is_dropped_and_does_not_chain_them():
     catalogue = listed([item(n, "ab"[n // 12], pixels=n if n % 4 else 0, group=f"p{n // 4}") for n in range(24)])
     split = make_split(catalogue, "random", 0)
-    assert len(split.queries) == 6 and "2 queries were dropped" in split.notes[0]
+    assert len(split.queries) == 6 and split.notes[0].endswith("copies of training or database images: 2.")
 
 
 def test_a_test_image_saved_again_in_another_format_is_found_by_its_pixels(tmp_path):
@@ -91,13 +91,16 @@ def test_a_test_image_saved_again_in_another_format_is_found_by_its_pixels(tmp_p
     catalogue = catalogue_of(tmp_path / "d")
     safe, official = make_split(catalogue, "given", 0), make_split(catalogue, "official", 0)
     assert (len(safe.queries), len(official.queries)) == (6, 7)
-    assert "1 queries were dropped" in safe.notes[0] and "1 of its 7 queries are exact copies" in official.notes[0]
+    assert (
+        safe.notes[0].endswith("copies of training or database images: 1.")
+        and "1 of its 7 queries are exact copies" in official.notes[0]
+    )
 
 
 def test_a_given_split_loses_the_queries_of_patients_who_are_in_training():
     items = [item(n, "ab"[n % 2], part="train" if n < 10 else "test", group=f"p{n // 4}") for n in range(16)]
     assert make_split(listed(items), "given", 0).queries.tolist() == [12, 13, 14, 15]
-    assert "1 groups" in make_split(listed(items), "official", 0).notes[1]
+    assert "both sides of the split: 1" in make_split(listed(items), "official", 0).notes[1]
     with pytest.raises(cbirbench.InputError, match=r"All 2 queries .* share a group.*--split random"):
         make_split(listed(items[:12]), "given", 0)
 

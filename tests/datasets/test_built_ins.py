@@ -109,7 +109,7 @@ def test_kather(server, monkeypatch):
     catalogue = catalogue_of("kather")
     assert (len(catalogue), len(catalogue.classes), split_names(catalogue)[0]) == (80, 8, "random")
     assert "Not the official dataset" in catalogue.notes[0]
-    assert "10 groups" in make_split(catalogue, "random", 0).notes[0]
+    assert "both sides of the split: 10" in make_split(catalogue, "random", 0).notes[0]
     by_slide = make_split(catalogue, "by-slide", 0)
     assert {catalogue.items[row].group for row in by_slide.queries} == {"03", "09", "10"} and not by_slide.notes
 

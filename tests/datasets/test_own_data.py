@@ -29,7 +29,9 @@ def test_a_messy_folder_is_the_same_as_a_clean_one(tmp_path, capsys):
     class_folders(messy / "export", [unicodedata.normalize("NFD", name) for name in names], each=3, suffix=".PNG")
     tree(messy, ".DS_Store", "export/Thumbs.db", "export/._x.png", "__MACOSX/naïve/._0.png", "export/notes.txt")
     assert catalogue_of(messy).fingerprint == catalogue_of(clean).fingerprint
-    assert "Skipped 4 hidden or system files and folders; 1 files in no image format" in capsys.readouterr().err
+    assert (
+        "Skipped hidden or system files and folders: 4; files that are not images (.txt): 1" in capsys.readouterr().err
+    )
 
 
 @pytest.mark.parametrize(

@@ -148,6 +148,9 @@ def test_a_rerun_lifts_honest_rows_and_catches_forged_codes(bench, site, weights
     write_site(archive)
     assert bench("verify", site).status == 0
 
+    assert "Say which with --dataset: digits" in bench("verify", site, "--rerun", "--data-dir", ".").err
+    other = bench("verify", site, "--rerun", "--methods", "a|b", "--dataset", "digits")
+    assert other.status == 2 and "Unknown row" in other.err
     assert "needs --weights" in bench("verify", site, "--rerun", "--methods", "lsh").out
     ended = bench("verify", site, "--rerun", "--methods", "lsh", "--weights", weights)
     assert ended.status == 1 and "lsh, 16 bits, on digits: repeat 2 states map 1.0000, but training" in ended.out

@@ -76,7 +76,9 @@ def test_images_are_added_later_labelled_or_not(bench, small, tmp_path):
 
 def test_the_querys_own_patient_can_be_hidden(bench, small, tmp_path):
     cbirbench.run(["lsh"], **small)
-    bench("index", small["dataset"], "--from", "lsh", "--group-from", r"(\d)\.png")
+    bench("index", small["dataset"], "--from", "lsh,images")
+    assert "knows no groups" in bench("search", small["dataset"] / "a" / "1.png", "--hide-own-group").err
+    assert "Added 0 images" in bench("index", small["dataset"], "--group-from", r"(\d)\.png").out
     (
         save(tmp_path / "new3.png", picture(0, 500)),
         save(tmp_path / "copy.bmp", picture(0, 14)),

@@ -1,5 +1,6 @@
 """A Ray cluster of two nodes on this machine, each with a cache of its own."""
 
+import os
 import shutil
 import sys
 import threading
@@ -12,6 +13,7 @@ import cbirbench
 from cbirbench.runs import running
 from support import loss_plugin, stored_codes
 
+os.environ |= {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_USAGE_STATS_ENABLED": "0"}  # loopback only
 ray = pytest.importorskip("ray")
 
 HELD_ON_THE_SECOND_NODE = """
@@ -35,13 +37,12 @@ def test_a_grid_outlives_a_node_and_equals_a_serial_run(tmp_path, small, monkeyp
     methods = ["mine", "haqdh", "sre-cbir:mask_size=16"]
     cbirbench.run(methods, **options, out="serial")
 
-    monkeypatch.setenv("RAY_USAGE_STATS_ENABLED", "0")
     cluster, nodes, killed = Cluster(), [], []
     for name in ("first", "second"):
         with monkeypatch.context() as node:
             node.setenv("CBIRBENCH_CACHE", str(tmp_path / name))
             sizes = {"num_cpus": 1, "object_store_memory": 10**8}
-            nodes.append(cluster.add_node(node_ip_address="127.0.0.1", include_dashboard=False, **sizes))
+            nodes.append(cluster.add_node(include_dashboard=False, **sizes))
 
     def kill_the_second_node():
         deadline = time.monotonic() + 120
@@ -65,3 +66,10 @@ def test_a_grid_outlives_a_node_and_equals_a_serial_run(tmp_path, small, monkeyp
         cluster.shutdown()
     assert killed == [True] and stored_codes("cluster") == stored_codes("serial") and len(stored_codes("serial")) == 9
     assert {path.name for path in Path("first").glob("*images/*/[0-9]*")} == {"16", "32"}
+
+
+def test_with_no_address_a_cluster_is_started_and_stopped(small, monkeypatch):
+    monkeypatch.delenv("RAY_ADDRESS", raising=False)
+    for executor in ("local", "ray"):
+        cbirbench.run(["dsh"], **small, executor=executor, out=executor)
+    assert stored_codes("ray") == stored_codes("local") and not ray.is_initialized()

@@ -7,20 +7,19 @@ from pathlib import Path
 from string import Template
 
 from cbirbench.api.errors import InputError, unknown
+from cbirbench.registry.plugins import Registry
 
 GROUPS = {"loss": "methods", "encoder": "methods", "index": "indexes", "dataset": "datasets"}
 _TRY = {
     "loss": "--methods {name} --protocol frozen",
     "encoder": "--methods {name} --protocol frozen",
-    "index": "--methods METHOD:index={name} --protocol frozen",
-    "dataset": "--dataset {name} --methods METHOD --protocol frozen",
+    "index": "--methods {example}:index={name} --protocol frozen",
+    "dataset": "--dataset {name} --methods {example} --protocol frozen",
 }
 
 
-def scaffold(kind: str, name: str, package: bool, folder: Path) -> list[str]:
-    """Write the plugin under `folder`, and return the commands that try it."""
-    from cbirbench.registry.plugins import Registry
-
+def scaffold(kind: str, name: str, package: bool, folder: Path) -> tuple[Path, list[str]]:
+    """Write the plugin under `folder`. Returns where it is, and the commands that try it."""
     if kind not in GROUPS:
         raise unknown("kind of plugin", kind, GROUPS)
     name = name.removesuffix(".py")
@@ -42,7 +41,8 @@ def scaffold(kind: str, name: str, package: bool, folder: Path) -> list[str]:
     for path, template in ({target / part: t for part, t in inside.items()} if package else {target: kind}).items():
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(filled(template), encoding="utf-8")
-    run = "bench run " + _TRY[kind].format(name=name)
+    example = next((e.value.name for e in registry.entries("method") if not e.value.encoder.stages), "METHOD")
+    run = "bench run " + _TRY[kind].format(name=name, example=example)
     if package:
-        return [f"pip install -e ./{target.name}", f"bench check {name}", run]
-    return [f"bench check {target.name}", f"{run} --plugin {target.name}"]
+        return target, [f"pip install -e ./{target.name}", f"bench check {name}", run]
+    return target, [f"bench check {target.name}", f"{run} --plugin {target.name}"]

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 from cbirbench.api.errors import RunError
-from cbirbench.registry.failures import explain
+from cbirbench.api.failures import explain
 
 Checks = Iterable[tuple[str, Callable[[], object]]]
 """What must hold, and a function that raises if it does not."""
@@ -24,7 +24,7 @@ def require(holds: object, otherwise: str) -> None:
 
 def verdicts(subject: str, checks: Checks) -> list[Verdict]:
     """Up to the first failure, since each check takes those before it for granted."""
-    found = []
+    found: list[Verdict] = []
     for name, check in checks:
         try:
             check()

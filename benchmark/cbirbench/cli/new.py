@@ -14,4 +14,5 @@ def command(
     """Write a working plugin to start from, in the current folder."""
     from cbirbench.authoring.scaffold import scaffold
 
-    print("Written. To try it:", *scaffold(kind, name, package, Path()), sep="\n  ")
+    written, commands = scaffold(kind, name, package, Path())
+    print(f"Wrote {written}. To try it:", *commands, sep="\n  ")

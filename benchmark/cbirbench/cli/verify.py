@@ -15,7 +15,7 @@ def command(
     ] = False,
     methods: Annotated[list[str] | None, Option(metavar="NAME,...", help="With --rerun: only these rows.")] = None,
     dataset: Annotated[
-        Path | None, Option(metavar="FOLDER|FILE.csv", help="With --rerun: the publisher's own data.")
+        str | None, Option(metavar="NAME|FOLDER|FILE.csv", help="With --rerun: only the rows of this data.")
     ] = None,
     data_dir: options.DataDir = None,
     group_from: options.GroupFrom = None,
@@ -31,8 +31,10 @@ def command(
     found = verify.verify(folder)
     problems, standings = found.problems, found.contents.standings.values()
     if rerun and not problems:
+        from cbirbench.publishing.rerun import rerun as train_again
+
         given = {"dataset": dataset, "data_dir": data_dir, "group_from": group_from, "weights": weights}
-        problems = verify.rerun(
+        problems = train_again(
             folder, found.contents, listed(methods or ()), given | {"plugin": plugin, "device": device}
         )
         standings = verify.verify(folder).contents.standings.values()

@@ -10,8 +10,9 @@ import numpy as np
 
 from cbirbench.api.dataset import Dataset, Item
 from cbirbench.api.errors import InputError
+from cbirbench.api.failures import explain
 from cbirbench.api.limits import MAX_IMAGES
-from cbirbench.data.console import tell
+from cbirbench.data.console import counted, tell
 from cbirbench.data.digests import digest
 from cbirbench.data.groups import grouped_by_pattern
 from cbirbench.data.pixels import ImageCache
@@ -56,8 +57,15 @@ class Catalogue:
 
 def list_items(dataset: Dataset, data_dir: Path | None, group_from: str | None = None) -> list[Item]:
     if data_dir is not None and not data_dir.is_dir():
-        raise InputError(f"--data-dir {data_dir} is not a folder. If it is an archive, unpack it first.")
-    listing = dataset.listing(data_dir and data_dir.absolute())
+        problem = "is not a folder. If it is an archive, unpack it first" if data_dir.exists() else "does not exist"
+        raise InputError(f"--data-dir {data_dir} {problem}.")
+    try:
+        listing = dataset.listing(data_dir and data_dir.absolute())
+    except InputError:
+        raise
+    except Exception as error:
+        where = f"with --data-dir {data_dir}" if data_dir else "without --data-dir"
+        raise InputError(f"The dataset {dataset.title} could not be listed {where}: {explain(error)}") from error
     for notice in listing.notices:
         tell(notice)
     items = sorted(listing.items, key=lambda item: item.id)
@@ -76,7 +84,7 @@ def prepare(dataset: Dataset, items: Sequence[Item], image_size: int | None, reg
     images = ImageCache(items)
     size = image_size or dataset.image_size or images.natural_size()
     facts = images.facts(size)
-    notes = [f"{count:,} images were {conversion}." for conversion, count in sorted(facts.conversions.items())]
+    notes = [f"{counted(count, 'image')}, {conversion}." for conversion, count in sorted(facts.conversions.items())]
     if not any(item.group for item in items) and len(set(facts.patients) - {""}) > 1:
         items = [replace(item, group=who or None) for item, who in zip(items, facts.patients, strict=True)]
         notes.append("Groups are the patient ids in the DICOM files.")

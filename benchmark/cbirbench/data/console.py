@@ -17,6 +17,10 @@ def tell(message: str) -> None:
     console.print(message)
 
 
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
 def results_only() -> AbstractContextManager[object]:
     """Keep standard output for results, whatever plugins and libraries print."""
     return redirect_stdout(sys.stderr)

@@ -61,7 +61,7 @@ class PixelRows(Rows):
             for image, offset, count in zip(out, offsets, channels, strict=True):
                 target = image if count == self.shape[3] else np.empty((*self.shape[1:3], count), np.uint8)
                 handle.seek(offset)
-                if count and handle.readinto(target) != target.size:
+                if count and handle.readinto(target.data) != target.size:
                     raise InputError(f"The cached file {self.file} is cut short. Run: bench cache clear images")
                 if count and target is not image:
                     image[:] = target

@@ -64,6 +64,9 @@ def make_split(catalogue: Catalogue, name: str, repeat: int, *, validation: bool
             f"In the '{name}' split of {catalogue.title}, no query shares a label with the database. "
             "Check that the classes are spelled alike in every part, or use --split random."
         )
+    if unasked := np.setdiff1d(catalogue.classes_in(split.database), catalogue.classes_in(split.queries)).tolist():
+        names = ", ".join(catalogue.classes[number] for number in unasked[:5]) + ", ..." * (len(unasked) > 5)
+        return split.noted(f"Classes that are in the database but have no query: {names}.")
     return split
 
 
@@ -152,7 +155,7 @@ def _without_leaks(catalogue: Catalogue, split: Split) -> Split:
             )
         if leaking.any():
             split = replace(split, queries=split.queries[~leaking])
-            split = split.noted(f"{leaking.sum():,} queries were dropped because they {cause}.")
+            split = split.noted(f"Queries dropped because they {cause}: {leaking.sum():,}.")
     return split.noted(*_group_notes(catalogue, split))
 
 
@@ -170,7 +173,7 @@ def _group_notes(catalogue: Catalogue, split: Split) -> list[str]:
         return [NO_GROUPS]
     notes = []
     if shared := np.unique(catalogue.groups[split.queries][split.seen_in_queries(catalogue.groups)]).size:
-        notes.append(f"{shared:,} groups (patients or slides) are on both sides of the split.")
+        notes.append(f"Groups (patients or slides) on both sides of the split: {shared:,}.")
     if unknown_groups := sum(not item.group for item in catalogue.items):
         notes.append(f"{unknown_groups:,} images have no group, so their patients may be on both sides.")
     return notes

@@ -22,7 +22,7 @@ class Table:
 
 
 def read_table(file: Path, required: Sequence[str], optional: Sequence[str] = ()) -> Table:
-    """Cells stay text, as typed. Column names may be in any case, plural, or followed by "id"."""
+    """Cells stay text, as typed. Column names may be in any case, plural, or followed by "id" or "no"."""
     try:
         text = file.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError as error:
@@ -55,8 +55,8 @@ def read_table(file: Path, required: Sequence[str], optional: Sequence[str] = ()
 
 
 def _plain(name: str) -> str:
-    """A column's name without case, spacing, a plural or a closing "id"."""
-    return re.sub(r"(id)?s?$", "", re.sub(r"[\W_]", "", name.casefold()))
+    """A column's name without case, spacing, a plural or a closing "id" or "no"."""
+    return re.sub(r"(id|no|nr|number)?s?$", "", re.sub(r"[\W_]", "", name.casefold()))
 
 
 def _find_header(file: Path, text: str, required: Sequence[str]) -> tuple[str, int, list[str]]:
@@ -69,13 +69,13 @@ def _find_header(file: Path, text: str, required: Sequence[str]) -> tuple[str, i
                 return delimiter, number, cells
     start = text.lstrip().partition("\n")[0][:80]
     raise InputError(
-        f"{file} has no header row with the columns {', '.join(required)}, separated by commas, semicolons or "
-        f"tabs. It starts with {start!r}."
+        f"{file} has no header row with the columns {', '.join(required)}, so name your columns that. "
+        f"It starts with {start!r}."
     )
 
 
 def _places(file: Path, header: list[str], columns: Sequence[str]) -> dict[str, int]:
-    places = {}
+    places: dict[str, int] = {}
     for column in columns:
         alike = [place for place, name in enumerate(header) if _plain(name) == _plain(column)]
         exact = [place for place in alike if header[place].strip().casefold() == column] or alike

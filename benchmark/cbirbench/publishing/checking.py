@@ -115,7 +115,7 @@ def _check_scores(entry: Entry, labelling: Labelling) -> Record:
         raise _Mismatch("it does not have one score for each query")
     relevance = Relevance(labels[split.queries], labels[split.database], len(labelling.classes))
     derived = evaluation or _from_scores_by_query(record, relevance)
-    means = np.nanmean(by_query.values, axis=1, dtype=np.float64).tolist()
+    means = np.nanmean(by_query.values.astype(np.float64), axis=1).tolist()
     found = dict(zip(by_query.names, means, strict=True)) | derived.facts
     for name in [*claimed.metrics, *found]:
         _compare(name, claimed.metrics.get(name, np.nan), found.get(name, np.nan), source)
@@ -142,7 +142,7 @@ def _from_scores_by_query(record: Record, relevance: Relevance) -> Evaluation:
     if (np.isnan(plain) == scored).any() or np.nanmin(plain) < 0 or np.nanmax(plain) > 1 + _TOLERANCE:
         raise _Mismatch("a query's score is missing, or is not from 0 to 1")
     counts = {"queries": scored.sum(), "queries_left_out": (~scored).sum(), "database_size": len(relevance.database)}
-    derived = Evaluation(scored, {"chance": metrics["chance"], **counts})
+    derived = Evaluation(np.asarray(scored), {"chance": metrics["chance"], **counts})
     if "map" in by_query.names:
         derived.by_class["map"] = relevance.over_classes(by_query.select(["map"])[0])[0]
     return derived

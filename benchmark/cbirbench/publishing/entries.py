@@ -87,7 +87,8 @@ class Entry:
     def from_files(cls, id: str, text: bytes, packed: bytes) -> "Entry":
         with np.load(io.BytesIO(packed), allow_pickle=False) as stored:
             arrays = dict(stored)
-        split = Split(*(np.cumsum(arrays[part], dtype=np.int64) for part in _PARTS))
+        train, database, queries = (np.cumsum(arrays[part], dtype=np.int64) for part in _PARTS)
+        split = Split(train, database, queries)
         by_query = ByQuery(arrays["names"].tolist(), arrays["by_query"].T, split.queries)
         codes: Any = None
         if "bits" in arrays:

@@ -207,4 +207,4 @@ def _class_sheet(board: Board, flat: list[dict[str, Any]]) -> Sheet:
         ]
         for row, found in zip(board.rows, scores, strict=True)
     ]
-    return Sheet("MAP by class, hardest first", ["method", "bits", *names], rows)  # type: ignore[arg-type]
+    return Sheet("MAP by class, hardest first", ["method", "bits", *names], rows)

@@ -19,14 +19,15 @@ from cbirbench.api import hooks
 from cbirbench.api.component import Component
 from cbirbench.api.dataset import Dataset
 from cbirbench.api.errors import InputError, unknown
+from cbirbench.api.failures import explain
 from cbirbench.api.method import Method
 from cbirbench.data.console import tell
 from cbirbench.data.digests import digest
-from cbirbench.registry.failures import explain
 from cbirbench.registry.sources import text_digest, with_own_imports
 
 # Three groups, so that searching codes or auditing a folder does not wait for torch to be imported.
 GROUPS = ("cbirbench.methods", "cbirbench.indexes", "cbirbench.datasets")
+FILE_MODULE = "cbirbench_plugin_"  # how the module of a --plugin file is named
 
 Plugin = str | Path | Method | type[Component]
 
@@ -67,10 +68,14 @@ class Registry:
     def entry(self, kind: str, name: str) -> Entry:
         found = self._entries[kind].get(name)
         if not found:
-            error = unknown(kind.replace("_", " "), name, self._entries[kind])
+            others = [other for other, names in self._entries.items() if name in names]
             if self.broken:
-                raise InputError(f"{error} It may be in a plugin that failed to load: {', '.join(self.broken)}.")
-            raise error
+                hint = f"It may be in a plugin that failed to load: {', '.join(self.broken)}."
+            elif kind == "method" and others and others[0] != "dataset":
+                hint = f"There is a part of that name, which a method takes as METHOD:{others[0]}={name}."
+            else:
+                hint = "If it is in a file of your own, add --plugin FILE.py."
+            raise InputError(f"{unknown(kind.replace('_', ' '), name, self._entries[kind])} {hint}")
         if len(found) > 1:
             origins = " and ".join(entry.origin for entry in found)
             raise InputError(f"The {kind} '{name}' is defined more than once, by {origins}. Rename one.")
@@ -98,7 +103,7 @@ class Registry:
         if not path.exists():
             if isinstance(source, Path) or path.suffix or path.name != source:
                 raise InputError(f"There is no folder or file {path}.")
-            raise InputError(f"{unknown('dataset', source, self._entries['dataset'])} Or give a folder or a CSV file.")
+            raise InputError(f"{unknown('dataset', source, self._entries['dataset'])} No folder or file has that name.")
         if (dataset := self._manager.hook.open_dataset(path=path.resolve())) is None:
             raise InputError(f"{path} is neither a folder of images nor a CSV manifest. Unpack it, or save it as CSV.")
         return dataset
@@ -138,7 +143,7 @@ class Registry:
 
     def _add_file(self, file: Path) -> None:
         # Compiled here, because cached bytecode misses an edit of equal length within the same second.
-        module = ModuleType(f"cbirbench_plugin_{digest(str(file))}")
+        module = ModuleType(FILE_MODULE + digest(str(file)))
         module.__file__ = str(file)
         sys.modules[module.__name__] = module
         if str(file.parent) not in sys.path:

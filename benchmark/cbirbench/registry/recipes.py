@@ -12,7 +12,7 @@ from cbirbench.api.index import Index
 from cbirbench.api.method import Method
 from cbirbench.api.task import Task
 from cbirbench.registry.parameters import checked_value, shown
-from cbirbench.registry.plugins import Registry
+from cbirbench.registry.plugins import FILE_MODULE, Registry
 from cbirbench.registry.sources import source_digest
 
 
@@ -38,6 +38,11 @@ class Recipe:
     @property
     def label(self) -> str:
         return ":".join(filter(None, (self.method.name, self.variant)))
+
+    @property
+    def needs_a_file(self) -> bool:
+        """Whether any of it came from `--plugin`."""
+        return self.origin.endswith(".py") or any(p.__module__.startswith(FILE_MODULE) for p in self.parts.values())
 
     def parameters(self, task: Task) -> dict[str, Value]:
         values = {name: self.settings.get(name, param.default) for name, param in self.declared.items()}

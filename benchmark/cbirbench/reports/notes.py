@@ -57,7 +57,13 @@ def statistics_notes(board: Board) -> list[str]:
         notes = [f"95% intervals allow for seeds, splits and {sources}; ± is the deviation between repeats."]
     else:
         notes = [f"With one repeat, training noise is not measured: 95% intervals allow only for {sources}."]
-    return notes + [f"{LEVEL_MARK} marks the best row, and those that cannot be told apart from it."] * board.ranked
+    within = " Ranks are within a bit length, and rows with no bits rank among themselves." * (
+        len({r.bits for r in board.rows}) > 1
+    )
+    return (
+        notes
+        + [f"{LEVEL_MARK} marks the best row, and those that cannot be told apart from it.{within}"] * board.ranked
+    )
 
 
 def row_notes(row: Row) -> list[str]:
@@ -87,6 +93,9 @@ def all_notes(board: Board) -> list[str]:
         *(f"{', '.join(labels)}: {note}." for note, labels in by_remark.items()),
     ]
     if len(by_hardware) == 1:
-        return [*notes, f"Timed on {board.rows[0].hardware}."]
+        return [
+            *notes,
+            f"Timed on {board.rows[0].hardware}. Cached backbone work is charged to every row that uses it.",
+        ]
     timed = [f"{', '.join(labels)}: timed on {hardware}." for hardware, labels in by_hardware.items()]
     return [*notes, "These rows were timed under different conditions, so their times cannot be compared.", *timed]

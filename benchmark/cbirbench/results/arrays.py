@@ -42,6 +42,6 @@ def codes_to(codes: Codes, side: str) -> dict[str, Any]:
 
 
 def codes_from(stored: Mapping[str, np.ndarray], side: str) -> Any:
-    kind = _KINDS[str(stored[f"{side}.kind"])]
+    kind: Any = _KINDS[str(stored[f"{side}.kind"])]
     arrays = {field.name: stored[f"{side}.{field.name}"] for field in fields(kind)}
     return kind(**{name: array if array.ndim else array.item() for name, array in arrays.items()})

@@ -106,7 +106,7 @@ class Record:
 
     @classmethod
     def from_json(cls, data: dict[str, Any], by_query: ByQuery) -> "Record":
-        parts = {
+        parts: dict[str, Any] = {
             "inputs": Inputs(**data["inputs"] | {"protocol": Protocol(**data["inputs"]["protocol"])}),
             "task": Task(**data["task"]),
             "description": Description(**data["description"]),

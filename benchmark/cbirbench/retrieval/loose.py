@@ -63,6 +63,6 @@ class LooseImages(Images):
     def _decode(self, size: int) -> Rows:
         def one(picture: Picture) -> np.ndarray:
             pixels = resized(decode(picture).pixels, size, Image.Resampling.BICUBIC)
-            return np.atleast_3d(Image.fromarray(pixels).convert("L" if self._channels == 1 else "RGB"))
+            return np.atleast_3d(np.asarray(Image.fromarray(pixels).convert("L" if self._channels == 1 else "RGB")))
 
         return ArrayRows(np.array(_each(one, self._pictures)))

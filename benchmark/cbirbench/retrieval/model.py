@@ -43,7 +43,9 @@ def find_run(store: Store, wanted: str) -> Record:
         return [*filter(None, facts), f"repeat={inputs.repeat + 1}"]
 
     def fits(word: str, record: Record) -> bool:
-        return word in words(record) or (len(word) >= 6 and record.inputs.key.startswith(Path(word).name))
+        return word.rstrip("/") in [w.rstrip("/") for w in words(record)] or (
+            len(word) >= 6 and record.inputs.key.startswith(Path(word).name)
+        )
 
     found = [record for record in records.values() if all(fits(word.strip(), record) for word in wanted.split(","))]
     if len(found) == 1:
@@ -53,7 +55,9 @@ def find_run(store: Store, wanted: str) -> Record:
     )
     listed = "".join(f"\n  {line}" for line in candidates[:40]) + "\n  ..." * (len(candidates) > 40)
     count = f"{len(found)} runs" if found else "no run"
-    raise InputError(f"--from {wanted} fits {count} in {store.root}. Give more of one of these, or its id:{listed}")
+    raise InputError(
+        f"--from {wanted} fits {count} in {store.root}. Copy one of these, or enough of it, or its id:{listed}"
+    )
 
 
 def save_model(store: Store, record: Record, weights_file: Path | None, folder: Path) -> None:

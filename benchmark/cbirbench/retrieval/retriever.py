@@ -84,8 +84,9 @@ class Retriever:
         listing = Registry(self.plugins, ["cbirbench.datasets"]).dataset(Path(source)).listing_for_search()
         for notice in listing.notices:
             tell(notice)
-        items, pattern = sorted(listing.items, key=lambda item: item.id), group_from or self._pattern()
-        items = grouped_by_pattern(items, pattern) if pattern else items
+        items = sorted(listing.items, key=lambda item: item.id)
+        if group_from:
+            grouped_by_pattern(items, group_from, every=False)  # checks it, and shows what it reads
         cases = [
             Case(shown_path(item), list(item.labels), item.group or patient or None, pixels)
             for item, (pixels, patient) in zip(items, _identified([item.image for item in items]), strict=True)
@@ -127,7 +128,8 @@ class Retriever:
             raise InputError(f"{self.folder} holds no images yet. Add some with `bench index`.")
         index, features, groups = self._searchable
         if group is not None and group not in groups:
-            raise InputError(f"No image in {self.folder} is of the group '{group}'.")
+            known = ", ".join(sorted(set(filter(None, groups)))[:5]) or "none; give `bench index` --group-from"
+            raise InputError(f"No image in {self.folder} is of the group '{group}'. Its groups are such as: {known}.")
         identities, answers = _identified(queries), []
         for start in range(0, len(queries), _AT_ONCE):
             found = encoded(self.model, queries[start : start + _AT_ONCE], "query", pictures)
@@ -147,7 +149,7 @@ class Retriever:
 
     def _match(self, row: int, distances: np.ndarray) -> Match:
         case = self.shelves.cases[row]
-        return Match(case.image, case.labels, case.group, distances[row].item(), row)
+        return Match(case.image, case.labels, self._searchable[2][row], distances[row].item(), row)
 
     def _shelve(self, pairs: Sequence[tuple[Item, Case]]) -> None:
         found = encoded(self.model, [item.image for item, _ in pairs], "database", with_pictures=True)
@@ -157,20 +159,25 @@ class Retriever:
     def _searchable(self) -> tuple[Any, np.ndarray, np.ndarray]:
         index = self.model.index_class()
         index.build(self.shelves.codes())
-        return index, self.shelves.features(), np.array([case.group for case in self.shelves.cases], object)
+        pattern = self._pattern()
+        groups = [(pattern and group_in(pattern, case.image)) or case.group for case in self.shelves.cases]
+        return index, self.shelves.features(), np.array(groups, object)
 
-    def _pattern(self) -> str | None:
+    def _pattern(self) -> re.Pattern[str] | None:
+        """The latest --group-from, which holds for images added before it too."""
         file = self.folder / "group-from.txt"
-        return file.read_text(encoding="utf-8") if file.exists() else None
+        return re.compile(file.read_text(encoding="utf-8")) if file.exists() else None
 
     def _group_of(self, query: Picture, pixels: str, patient: str) -> str:
         """That of the same image in the index, or else from its path, or else from its DICOM header."""
-        same = next((case.group for case in self.shelves.cases if case.pixels == pixels and case.group), None)
-        pattern = self._pattern()
-        from_path = group_in(re.compile(pattern), query.as_posix()) if pattern and isinstance(query, Path) else ""
-        if not any(case.group for case in self.shelves.cases):
+        groups, pattern = self._searchable[2], self._pattern()
+        same = next(
+            (g for case, g in zip(self.shelves.cases, groups, strict=True) if g and case.pixels == pixels), None
+        )
+        from_path = group_in(pattern, query.as_posix()) if pattern and isinstance(query, Path) else ""
+        if not any(groups):
             raise InputError(
-                f"{self.folder} knows no groups. Make it with --group-from, or from a manifest with groups."
+                f"{self.folder} knows no groups. Run `bench index` on its images again, with --group-from."
             )
         if not (group := same or from_path or patient):
             raise InputError(f"The group of {file_of(query) or 'the array'} is not known. Name it with --hide-group.")

@@ -19,6 +19,11 @@ from cbirbench.runs.workers import Executor, Worker
 from cbirbench.scoring.threads import cores
 from cbirbench.training.devices import choose
 
+if not os.environ.get("RAY_ADDRESS"):
+    # Ray reads these when it is imported. A cluster of our own needs no network, so it listens only on loopback.
+    os.environ.setdefault("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")
+    os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
+
 try:
     import ray
     from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
@@ -101,7 +106,8 @@ class RayExecutor(Executor):
         self.joined = not ray.is_initialized()
         if self.joined:
             try:
-                ray.init(logging_level=logging.ERROR, log_to_driver=False)
+                address = os.environ.get("RAY_ADDRESS") or "local"
+                ray.init(address, include_dashboard=False, logging_level=logging.ERROR, log_to_driver=False)
             except ConnectionError as error:
                 raise InputError(f"The Ray cluster cannot be reached ({error}). Check RAY_ADDRESS.") from None
         on_gpus = device in ("auto", "cuda") and ray.cluster_resources().get("GPU", 0) >= 1
@@ -113,7 +119,7 @@ class RayExecutor(Executor):
     def choose(self, device: str, precision: str) -> tuple[str, str]:
         if self.device != "cuda":
             return choose(self.device, precision)
-        return ray.get(ray.remote(num_gpus=1)(choose).remote("cuda", precision))  # type: ignore[call-overload]
+        return ray.get(ray.remote(num_gpus=1)(choose).remote("cuda", precision))
 
     def start(self, runs: int) -> list[Worker]:
         threads, nodes = self.threads or 1, [node["Resources"] for node in ray.nodes() if node["Alive"]]
@@ -123,7 +129,7 @@ class RayExecutor(Executor):
         if not sum(places):
             raise InputError(f"No node of the Ray cluster has {threads} cores for a run. Use fewer --threads.")
         here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
-        source = ray.remote(num_cpus=0, scheduling_strategy=here)(_Source).remote(str(cache_root()))  # type: ignore[attr-defined]
+        source = ray.remote(num_cpus=0, scheduling_strategy=here)(_Source).remote(str(cache_root()))
         seat = Seat("cuda:0" if self.device == "cuda" else "cpu", threads, shared=False)
         return [RayWorker(seat, source) for _ in range(min(self.jobs or sum(places), runs))]
 

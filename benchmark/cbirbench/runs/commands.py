@@ -1,7 +1,5 @@
 """The command that makes a run again."""
 
-from pathlib import Path
-
 from cbirbench.api.options import DEFAULT_CUTOFFS
 from cbirbench.registry.parameters import shown
 from cbirbench.registry.recipes import Recipe
@@ -17,7 +15,7 @@ def command_for(experiment: Experiment, title: str, recipe: Recipe, inputs: Inpu
     options = {
         "methods": ":".join([inputs.method, *(f"{name}={shown(recipe.settings[name])}" for name in named)]),
         "bits": inputs.bits,
-        "plugin": any(isinstance(plugin, str | Path) for plugin in experiment.plugin) and "FILE.py",
+        "plugin": recipe.needs_a_file and "FILE.py",
         "dataset": "PATH" if "/" in title else title,
         "group-from": experiment.group_from and "REGEX",
         "split": inputs.split,

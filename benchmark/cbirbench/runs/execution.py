@@ -15,9 +15,9 @@ from threadpoolctl import threadpool_limits
 from cbirbench.api.codes import BinaryCodes, Codes
 from cbirbench.api.encoder import Encoder, Role
 from cbirbench.api.errors import RunError
+from cbirbench.api.failures import explain
 from cbirbench.api.images import Images
 from cbirbench.api.task import Task
-from cbirbench.registry.failures import explain
 from cbirbench.results.arrays import RunArrays
 from cbirbench.results.record import Health, Record, Timings
 from cbirbench.runs.judging import as_scores, judge, judge_inspection

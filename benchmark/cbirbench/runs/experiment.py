@@ -65,7 +65,8 @@ class Experiment:
         for name in options:
             if name not in names:
                 raise unknown("option", name, names)
-        return cls(**{"methods": ()} | {name: value for name, value in options.items() if value is not None})
+        given: dict[str, Any] = {name: value for name, value in options.items() if value is not None}
+        return cls(given.pop("methods", ()), **given)
 
     def __post_init__(self) -> None:
         self.methods = listed(self.methods)
@@ -115,7 +116,7 @@ class Experiment:
             if bad := [text for text in texts if "=" not in text]:
                 raise InputError(usage.format(bad[0]))
             given = dict(text.split("=", 1) for text in texts)
-        settings = {}
+        settings: dict[str, Any] = {}
         for key, value in given.items():
             if isinstance(value, Mapping):
                 settings |= {f"{key}.{name}": inner for name, inner in value.items()}

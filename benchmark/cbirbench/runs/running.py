@@ -53,10 +53,11 @@ def run(methods: Any = None, bits: Any = None, *, dry_run: bool = False, **optio
 @contextmanager
 def _planned(experiments: Sequence[Experiment]) -> Iterator[tuple[list[Study], Grid]]:
     whole = experiments[0]  # they all agree on the options that are for the whole grid
+    kind = Executor
     if whole.executor == "ray":
-        from cbirbench.runs.cluster import RayExecutor as kind
-    else:
-        kind = Executor  # type: ignore[assignment]
+        from cbirbench.runs.cluster import RayExecutor
+
+        kind = RayExecutor
     with results_only(), closing(kind(whole.device, 1 if whole.retime else whole.jobs, whole.threads)) as executor:
         planned = [run for experiment in experiments for run in plan(experiment, executor.choose)]
         studies = [Study(run) for run in list({run.spec.inputs.key: run for run in planned}.values())[whole.share]]

@@ -39,8 +39,8 @@ class Study:
         for name, (low, high) in self.ranges.items():
             default: Any = inputs.parameters[name]
             low, high = min(low, default), max(high, default)
-            kind = (
-                optuna.distributions.IntDistribution if type(default) is int else optuna.distributions.FloatDistribution
+            kind: Any = {int: optuna.distributions.IntDistribution}.get(
+                type(default), optuna.distributions.FloatDistribution
             )
             self.space[name] = kind(low, high, log=low > 0)
         self.study.enqueue_trial({name: inputs.parameters[name] for name in self.ranges})  # the defaults come first

@@ -144,7 +144,7 @@ def _first_limit(block: np.ndarray, padded: int, k: int, bits: int) -> int:
     while low < high:
         middle, under = (low + high) // 2, 0
         for start in range(0, padded, _LANES):
-            under += np.int64(_popcount(_below(block, start, middle)))
+            under += int(np.int64(_popcount(_below(block, start, middle))))
         if under >= k:
             high = middle
         else:
@@ -187,7 +187,7 @@ def nearest(
                     while hits:
                         i = offset + _lowest_bit(hits)
                         hits &= hits - np.uint64(1)
-                        distance = np.int64(block[i])
+                        distance = int(np.int64(block[i]))
                         if distance < limit:
                             kept[member, total] = (start + i) << 16 | distance
                             counts[member, distance] += 1

@@ -29,7 +29,7 @@ class Backbone(nn.Module):
         self.fixed_size: int | None = None
         with torch.random.fork_rng(devices=[]):
             try:
-                options = {"dynamic_img_size": True, "dynamic_img_pad": True} if config.fixed_input_size else {}
+                options: Any = {"dynamic_img_size": True, "dynamic_img_pad": True} if config.fixed_input_size else {}
                 self.model: Any = timm.create_model(name, num_classes=0, **options)
             except TypeError:  # it takes only the size that it was trained at
                 self.model, self.fixed_size = timm.create_model(name, num_classes=0), self.native_size

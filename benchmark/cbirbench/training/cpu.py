@@ -40,7 +40,7 @@ class _StridedDepthwise(torch.autograd.Function):
         return torch.convolution(x, weight.to(x.dtype), None, *context.geometry)
 
     @staticmethod
-    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, Tensor, None]:  # type: ignore[override]
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, Tensor, None]:
         x, weight = context.saved_tensors
         backward = torch.ops.aten.convolution_backward
         shape_only = torch.empty_like(x, dtype=torch.float32)

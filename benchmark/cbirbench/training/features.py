@@ -44,13 +44,13 @@ def cached_features(
     stored = View("mean-std") if view.pooling == "mean" else view  # one pass serves both
     pace_name = f"pace-{digest([clock.hardware, clock.shared])}"
 
-    def timed(count: int, keep: Callable[[np.ndarray], object], pace: Path) -> tuple[int, ...]:
+    def timed(count: int, keep: Callable[[memoryview], object], pace: Path) -> tuple[int, ...]:
         trunk = TrainableTrunk(Backbone(weights.backbone, weights.file), stored)
         pixels = catalogue.images.pixels(catalogue.image_size, np.arange(count))
         shape = next(evaluated(trunk, pixels, clock.device)).shape[1:]  # also a warm-up
         start = perf_counter()
         for batch in evaluated(trunk, pixels, clock.device):
-            keep(batch.cpu().contiguous().numpy())
+            keep(batch.cpu().contiguous().numpy().data)
         pace.write_text(str((perf_counter() - start) / count))
         return count, *shape
 

@@ -45,7 +45,7 @@ class SevenBlocks(Encoder):
     learning_rate = param(
         lambda task: task.learning_rate, "Adam's first rate; the protocol's by default", low=0, tune=(1e-4, 1e-2)
     )
-    weight_decay = param(1e-4, "the regularisation of the cross-entropy", low=0, tune=(1e-6, 1e-2))
+    weight_decay = param(0.02, "the regularisation of the cross-entropy", low=0, tune=(1e-4, 0.1))
 
     @classmethod
     def declines(cls, task: Task) -> str | None:
@@ -70,8 +70,10 @@ class SevenBlocks(Encoder):
     def fit(self, train: TrainingImages, context: Context) -> None:
         self.build(context, train.pixels().shape[3])
         self.prepare(train)
-        rates = {"learning_rate": self.learning_rate, "weight_decay": self.weight_decay}
-        context.train(self.networks["cnn"], CrossEntropy(context.task), self.shown(train), train.labels, **rates)
+        cnn, loss = self.networks["cnn"], CrossEntropy(context.task)
+        context.train(
+            cnn, loss, self.shown(train), train.labels, learning_rate=self.learning_rate, weight_decay=self.weight_decay
+        )
 
     def encode(self, images: Images, role: Role) -> RealCodes:
         field = "features" if self.descriptor == "flat" else "h"

@@ -16,4 +16,6 @@ def explain(error: BaseException) -> str:
     outside = [frame for frame in frames if not frame.filename.startswith(_CORE)]
     own = [f for f in outside if {"torch", "numpy", "pluggy", "importlib"}.isdisjoint(Path(f.filename).parts)]
     summary = "".join(traceback.format_exception_only(error)).strip()
+    if isinstance(error, SyntaxError):  # which shows its own line
+        return summary
     return "\n".join([summary, "".join(traceback.format_list(own or frames[-3:]))]).rstrip()

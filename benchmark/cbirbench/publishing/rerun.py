@@ -1,0 +1,128 @@
+"""Training published rows again, which is the only check that forged codes cannot pass."""
+
+import tempfile
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from cbirbench.api.errors import InputError, unknown
+from cbirbench.data.console import quietly
+from cbirbench.publishing.archive import Archive
+from cbirbench.publishing.checking import Contents, scores_digest
+from cbirbench.publishing.pages import Site
+from cbirbench.publishing.publish import write_site
+from cbirbench.reports.boards import Row
+from cbirbench.results.record import Inputs, Record
+from cbirbench.runs.experiment import Experiment
+from cbirbench.runs.planning import plan
+from cbirbench.runs.running import run_experiments
+
+AGREEMENT = 0.01  # other hardware or threads give other codes, so a rerun agrees if it scores this near
+# A published command may come from anyone, so it never chooses a path or a plugin.
+_TRUSTED = (
+    "methods",
+    "bits",
+    "split",
+    "score_on",
+    "tune",
+    "rank_by",
+    "protocol",
+    "backbone",
+    "image_size",
+    "augment",
+    "epochs",
+    "batch_size",
+    "precision",
+    "cutoffs",
+)
+_PLACEHOLDERS = {"dataset": "PATH", "weights": "FILE", "group_from": "REGEX"}
+_DIFFERENCES = {
+    "source": "the method's source here is not the published one",
+    "fingerprint": "the images, labels or groups here are not the published ones",
+    "protocol": "the backbone's weights or the budget here are not the published ones",
+}
+
+
+def rerun(folder: Path, contents: Contents, methods: Sequence[str], given: Mapping[str, Any]) -> list[str]:
+    """Train the self-reported rows again, mark those that agree, and return what stood in the way of the rest."""
+    rows = _chosen([row for board in Site(contents).boards for row in board.rows], methods, given)
+    archive, problems = Archive(folder), []
+    waiting = {record for record, standing in contents.standings.items() if not standing.rerun}
+    with archive.lock(), tempfile.TemporaryDirectory() as scratch:  # a new folder, so that nothing is merely reused
+        try:
+            for row in rows:
+                records = [record for record in row.records if record in waiting]
+                waiting -= set(records)
+                try:
+                    again = _trained_again(row, {**given, "out": scratch}) if records else {}
+                    for record in records:
+                        archive.add_rerun(
+                            contents.standings[record].id, _agreement(record, again[record.inputs.repeat])
+                        )
+                except InputError as error:
+                    problems.append(
+                        f"{row.label}, {row.bits or 'no'} bits, on {row.first.description.dataset}: {error}"
+                    )
+        finally:
+            write_site(archive)
+    return problems
+
+
+def _stated(row: Row) -> dict[str, str]:
+    command = row.first.description.command
+    return {flag[2:].replace("-", "_"): value for flag, value in zip(command[::2], command[1::2], strict=True)}
+
+
+def _chosen(rows: list[Row], methods: Sequence[str], given: Mapping[str, Any]) -> list[Row]:
+    """`dataset` picks the rows of that name, or if it is a path those of the publisher's own data."""
+    named = sorted({_stated(row)["dataset"] for row in rows} - {"PATH"})
+    if dataset := given.get("dataset"):
+        if dataset not in named and not Path(dataset).exists():
+            raise unknown("published dataset", dataset, named)
+        rows = [row for row in rows if _stated(row)["dataset"] == (dataset if dataset in named else "PATH")]
+    known = {label for row in rows for label in (row.first.label, row.first.inputs.method)}
+    if missing := sorted(set(methods) - known):
+        raise unknown("row", missing[0], known)
+    rows = [row for row in rows if not methods or {row.first.label, row.first.inputs.method} & set(methods)]
+    if given.get("data_dir") and len({_stated(row)["dataset"] for row in rows}) > 1:
+        raise InputError(f"--data-dir is for one dataset. Say which with --dataset: {', '.join(named)}.")
+    return rows
+
+
+def _trained_again(row: Row, given: Mapping[str, Any]) -> dict[int, Record]:
+    stated = _stated(row)
+    options: dict[str, Any] = {**given, **{name: stated[name] for name in _TRUSTED if name in stated}}
+    for name, placeholder in _PLACEHOLDERS.items():
+        if stated.get(name) != placeholder:
+            options[name] = None
+        elif given.get(name) is None:
+            raise InputError(f"training it again needs --{name.replace('_', '-')}.")
+    if stated["dataset"] != "PATH":
+        if not stated["dataset"].replace("-", "").replace("_", "").isalnum():
+            raise InputError("its dataset is not a name.")
+        options["dataset"] = stated["dataset"]
+    experiment = Experiment.from_options(options | {"repeats": 1 + row.records[-1].inputs.repeat})
+    with quietly():
+        planned = plan(experiment)
+    for record in row.records:
+        _check_alike(record.inputs, planned[record.inputs.repeat].spec.inputs)
+    results = run_experiments([experiment])
+    if results.failures:
+        raise InputError(results.failures[0])
+    return {record.inputs.repeat: record for record in results.boards[0].rows[0].records}
+
+
+def _check_alike(published: Inputs, here: Inputs) -> None:
+    free = {"key", "device", "swept", *["parameters"] * bool(published.tuning)}
+    for name in (*_DIFFERENCES, *vars(here)):
+        if name not in free and getattr(here, name) != getattr(published, name):
+            reason = _DIFFERENCES.get(name, f"the {name.replace('_', ' ')} here would not be as published")
+            raise InputError(f"it was not trained again, since {reason}.")
+
+
+def _agreement(record: Record, again: Record) -> dict[str, Any]:
+    metric, stated = next(iter(record.scores.metrics.items()))
+    found, repeat = again.scores.metrics[metric], record.inputs.repeat + 1
+    if abs(found - stated) > AGREEMENT:
+        raise InputError(f"repeat {repeat} states {metric} {stated:.4f}, but training it again gave {found:.4f}.")
+    return {"of": scores_digest(record), "metric": metric, "score": found, "hardware": again.timings.hardware}
