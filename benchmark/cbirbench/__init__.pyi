@@ -40,6 +40,7 @@ from .registry.indexes import create_index as create_index
 from .registry.indexes import score as score
 from .retrieval.retriever import load as load
 from .runs.running import run as run
+from .scoring.aligned import aligned_copy as aligned_copy
 from .scoring.exact import ExactIndex as ExactIndex
 from .scoring.exact import HammingIndex as HammingIndex
 from .scoring.packing import pack as pack

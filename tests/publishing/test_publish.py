@@ -286,3 +286,8 @@ def test_a_submission_may_add_records_and_nothing_else(bench, study, monkeypatch
     old.unlink()
     ended = commit("deleting")
     assert ended.returncode == 1 and old.name in ended.stdout
+
+
+def test_other_data_cannot_pass_for_a_built_in_dataset(bench, site):
+    assert bench("publish", "--out", site, "--title", "kather").status == 0
+    assert "## kather (another copy): frozen" in (board(site, "kather") / "table.md").read_text("utf-8")

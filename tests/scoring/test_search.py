@@ -5,6 +5,7 @@ from hypothesis import strategies as st
 from scipy.spatial.distance import cdist
 
 import cbirbench
+from cbirbench.scoring.selection import lowest
 
 
 def searched(name, database, queries, k):
@@ -87,3 +88,28 @@ def test_misuse_of_an_index_is_named():
         index.search(np.ones((1, 8)), 0)
     with pytest.raises(cbirbench.InputError, match="limit of 4096"):
         cbirbench.pack(np.ones((1, 5000)))
+
+
+@pytest.mark.parametrize("bits", [12, 128, 300, 1000])
+@pytest.mark.parametrize("k", [1, 20])
+def test_hamming_search_where_most_of_the_database_is_skipped(bits, k):
+    codes = np.random.default_rng(bits).integers(2, size=(20_040, bits), dtype=np.uint8)
+    reference = cdist(codes[:37], codes[37:], "hamming").round(9)
+    assert np.array_equal(searched("hamming", codes[37:], codes[:37], k)[1], reference.argsort(kind="stable")[:, :k])
+
+
+@pytest.mark.parametrize("name", ["l1", "l2", "cosine"])
+@pytest.mark.parametrize("width", [5, 100, 1024])
+def test_equal_rows_tie_exactly_wherever_they_stand(name, width):
+    vectors = np.random.default_rng(0).normal(size=(2, width))
+    index = cbirbench.create_index(name)
+    index.build(vectors[[0] * 203])
+    assert len(np.unique(index.distances(cbirbench.RealCodes(vectors[[1] * 11])))) == 1
+
+
+@given(st.lists(st.floats(width=32, allow_nan=False), min_size=1, max_size=300), st.integers(1, 300))
+def test_selection_equals_a_stable_sort_for_any_floats(values, k):
+    row, k = np.array([values], np.float32), min(k, len(values))
+    found, rows = np.empty((1, k), np.float32), np.empty((1, k), np.int64)
+    lowest(row, found, rows)
+    assert np.array_equal(rows, row.argsort(kind="stable")[:, :k]) and np.array_equal(found, np.sort(row)[:, :k])

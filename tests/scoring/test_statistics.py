@@ -67,7 +67,7 @@ def test_intervals_cover_and_equal_methods_are_seldom_called_different(groups, r
 def test_with_one_repeat_and_no_groups_it_is_students_test():
     values = np.random.default_rng(0).normal(0.05, 0.2, (200, 30))
     found = estimate([values], [np.arange(30)], 0)
-    assert found.margin() == pytest.approx(stats.t.ppf(0.975, 29) * stats.sem(values, axis=1))
+    assert found.margin() == pytest.approx(stats.t.ppf(0.975, 29) * stats.sem(values, axis=1), rel=1e-4)
     chances = stats.ttest_1samp(values, 0, axis=1).pvalue
     assert np.array_equal(found.differs_from_zero(2), chances < 0.05)
     assert np.array_equal(found.differs_from_zero(5), chances < 0.005)
@@ -80,7 +80,7 @@ def test_repeating_the_same_queries_does_not_narrow_an_interval():
 
 def test_a_perfect_score_on_few_queries_is_not_certain():
     low, high = estimate([np.ones((1, 20))], [np.arange(20)], 0).interval()
-    assert (low[0], high[0]) == pytest.approx((20 / (20 + stats.t.ppf(0.975, 19) ** 2), 1))
+    assert (low[0], high[0]) == pytest.approx((20 / (20 + stats.t.ppf(0.975, 19) ** 2), 1), rel=1e-4)
 
 
 @pytest.mark.parametrize("groups", [[0, 1] * 10, [0] * 18 + [1, 2]])

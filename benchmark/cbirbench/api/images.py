@@ -11,7 +11,7 @@ import numpy as np
 class View:
     """How the backbone's last map is pooled.
 
-    `mean` gives (n, channels); `mean-std` (n, 2, channels); `map` (n, channels, height, width).
+    `mean` gives (n, channels); `mean-std` (n, 2, channels); `map` (n, height, width, channels).
     """
 
     pooling: Literal["mean", "mean-std", "map"] = "mean"

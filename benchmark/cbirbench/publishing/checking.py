@@ -46,6 +46,7 @@ def read_and_check(archive: Archive) -> Contents:
     contents, reruns = Contents(archive.settings()), archive.reruns()
     known = [entry.value for entry in Registry(groups=["cbirbench.datasets"]).entries("dataset")]
     keys = {kind.reference[0]: (kind.name, kind().answer_key()) for kind in known if kind.reference}
+    reserved = {name for name, _ in keys.values()}
 
     def one(id: str) -> tuple[Record, Standing] | str:
         label = f"records/{id}"
@@ -59,6 +60,7 @@ def read_and_check(archive: Archive) -> Contents:
             keyed = _check_split(entry, labelling, key)
             record = _check_scores(entry, labelling)
             title = name or contents.settings.titles.get(fingerprint, record.description.dataset)
+            title += " (another copy)" * (not name and title in reserved)
             record = replace(record, description=replace(record.description, dataset=title))
             rerun = reruns.get(id)
             if rerun and rerun["of"] != scores_digest(record):

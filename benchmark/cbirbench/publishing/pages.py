@@ -32,7 +32,7 @@ def _rounded(value: Any) -> Any:
         return {name: _rounded(entry) for name, entry in value.items()}
     if isinstance(value, list | tuple):
         return [_rounded(entry) for entry in value]
-    return float(f"{value:.6g}") if isinstance(value, float) else value
+    return round(float(f"{value:.6g}"), 12) if isinstance(value, float) else value
 
 
 def _json_lines(rows: list[dict[str, Any]]) -> str:
@@ -112,11 +112,15 @@ class Site:
     def could_have_written(name: str) -> bool:
         return _OURS.fullmatch(name) is not None
 
-    def name_clashes(self) -> list[str]:
-        tagged = {row.label: board for board in self.boards for row in board.rows if row.tag}
-        return [
-            f"Rows of one name differ in source or device on '{title(board)}'; one is shown as {label}"
-            for label, board in tagged.items()
+    def notices(self) -> list[str]:
+        tagged = {row.label: title(board) for board in self.boards for row in board.rows if row.tag}
+        clashes = [
+            f"Rows of one name differ in source or device on '{at}'; one is {label}" for label, at in tagged.items()
+        ]
+        titles = {board.first.description.dataset.casefold() for board in self.boards}
+        unplaced = sorted({figure["dataset"].casefold() for figure in self.contents.settings.reported} - titles)
+        return clashes + [
+            f"Reported figures for '{name}' are kept but not shown: it has no board." for name in unplaced
         ]
 
     def _board_files(self, board: Board) -> dict[str, str]:

@@ -66,7 +66,7 @@ def write_site(archive: Archive) -> None:
             "\n  ".join(["The site was not written, since these records fail their check:", *contents.problems])
         )
     site = Site(contents)
-    for notice in site.name_clashes():
+    for notice in site.notices():
         tell(notice)
     for name, content in site.texts.items():
         archive.write(name, content)

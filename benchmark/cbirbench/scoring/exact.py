@@ -10,6 +10,7 @@ from cbirbench.api.codes import BinaryCodes, Codes
 from cbirbench.api.errors import InputError
 from cbirbench.api.index import Index
 from cbirbench.scoring import hamming
+from cbirbench.scoring.aligned import aligned_copy
 from cbirbench.scoring.packing import as_codes
 from cbirbench.scoring.selection import lowest
 from cbirbench.scoring.threads import in_parallel
@@ -79,7 +80,7 @@ class HammingIndex(ExactIndex):
     takes = ("binary",)
 
     def prepare(self, database: BinaryCodes) -> None:
-        self.words = np.array(database.values.T, order="C")
+        self.words = aligned_copy(database.values.T)
 
     def distances(self, queries: BinaryCodes) -> np.ndarray:
         words = np.ascontiguousarray(queries.values)
@@ -88,11 +89,11 @@ class HammingIndex(ExactIndex):
         return out
 
     def _nearest(self, queries: BinaryCodes, k: int) -> tuple[np.ndarray, np.ndarray]:
-        words = np.ascontiguousarray(queries.values)
+        words, size = np.ascontiguousarray(queries.values), len(self.database)
         values, rows = np.empty((len(words), k), np.int32), np.empty((len(words), k), np.int64)
         in_parallel(
-            lambda share: hamming.nearest(self.words, words[share], queries.bits, values[share], rows[share]),
+            lambda share: hamming.nearest(self.words, size, words[share], queries.bits, values[share], rows[share]),
             len(words),
-            self.words.size // 2 + 20 * k,
+            self.words.size // 4 + 20 * k,
         )
         return values, rows

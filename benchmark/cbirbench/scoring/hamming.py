@@ -1,14 +1,17 @@
 """Hamming kernels: distances, histograms and top-k.
 
 A database is held word by word, as (words, rows), so that one query against a block of rows is a loop that
-LLVM vectorises. The kernels share this file because numba's cache misses a change to a callee in another.
+LLVM vectorises; it may have padding past its last row. The kernels share this file because numba's cache misses
+a change to a callee in another.
 """
 
+from functools import reduce
 from typing import Any
 
 import numpy as np
 from llvmlite import ir
 from numba import njit, types
+from numba.core import cgutils
 from numba.extending import intrinsic
 
 _BLOCK = 2048  # database rows that stay in the first-level cache while a tile of queries passes over them
@@ -29,6 +32,34 @@ def _lowest_bit(typing_context: Any, word: Any) -> Any:
     return types.int64(types.uint64), generate
 
 
+def _spread(builder: Any, value: Any, lanes: int) -> Any:
+    first = builder.insert_element(ir.VectorType(value.type, lanes)(ir.Undefined), value, ir.IntType(32)(0))
+    return builder.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), lanes)(None))
+
+
+@intrinsic
+def _any_nearer(typing_context: Any, database: Any, start: Any, query: Any, limit: Any) -> Any:
+    """Whether any of 64 rows is nearer than `limit`. The sums stay in registers, starting from minus the limit."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        rows, words = (context.make_array(signature.args[n])(context, builder, args[n]) for n in (0, 2))
+        count, stride = cgutils.unpack_tuple(builder, rows.shape)
+        vector = ir.VectorType(ir.IntType(64), 8)
+        popcount = cgutils.get_or_insert_function(builder.module, ir.FunctionType(vector, [vector]), "llvm.ctpop.v8i64")
+        sums = [cgutils.alloca_once_value(builder, _spread(builder, builder.neg(args[3]), 8)) for _ in range(8)]
+        with cgutils.for_range(builder, count) as word:
+            mine = _spread(builder, builder.load(builder.gep(words.data, [word.index])), 8)
+            first = builder.gep(rows.data, [builder.add(builder.mul(word.index, stride), args[1])])
+            for place, total in enumerate(sums):
+                pointer = builder.gep(builder.bitcast(first, vector.as_pointer()), [ir.IntType(64)(place)])
+                differing = builder.call(popcount, [builder.xor(builder.load(pointer, align=8), mine)])
+                builder.store(builder.add(builder.load(total), differing), total)
+        negative = builder.icmp_signed("<", reduce(builder.or_, map(builder.load, sums)), vector(None))
+        return builder.icmp_unsigned("!=", builder.bitcast(negative, ir.IntType(8)), ir.IntType(8)(0))
+
+    return types.boolean(database, types.int64, query, types.int64), generate
+
+
 @intrinsic
 def _below(typing_context: Any, distances: Any, start: Any, limit: Any) -> Any:
     """A word whose bit i says whether `distances[start + i] < limit`, for 64 `uint16` values at once."""
@@ -37,8 +68,7 @@ def _below(typing_context: Any, distances: Any, start: Any, limit: Any) -> Any:
         vector = ir.VectorType(ir.IntType(16), _LANES)
         data = context.make_array(signature.args[0])(context, builder, args[0]).data
         values = builder.load(builder.bitcast(builder.gep(data, [args[1]]), vector.as_pointer()), align=2)
-        first = builder.insert_element(vector(ir.Undefined), builder.trunc(args[2], ir.IntType(16)), ir.IntType(32)(0))
-        limits = builder.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), _LANES)(None))
+        limits = _spread(builder, builder.trunc(args[2], ir.IntType(16)), _LANES)
         return builder.bitcast(builder.icmp_unsigned("<", values, limits), ir.IntType(_LANES))
 
     return types.uint64(distances, types.int64, types.int64), generate
@@ -66,13 +96,13 @@ def _measure(database: np.ndarray, start: int, count: int, query: np.ndarray, ou
 @njit(nogil=True, cache=True)
 def distances(database: np.ndarray, queries: np.ndarray, out: np.ndarray) -> None:
     for query in range(len(queries)):
-        _measure(database, 0, database.shape[1], queries[query], out[query])
+        _measure(database, 0, out.shape[1], queries[query], out[query])
 
 
 @njit(nogil=True, cache=True)
 def count_equal_rows(codes: np.ndarray, labels: np.ndarray) -> np.ndarray:
     """For (words, rows) codes and labels: how many rows equal each first row of its kind, and 0 for the rest."""
-    rows = codes.shape[1]
+    rows = labels.shape[1]
     shift = 63
     while 1 << (64 - shift) < 2 * rows:
         shift -= 1
@@ -116,8 +146,8 @@ def histograms(
     """
     bins = np.empty(_BLOCK, np.uint16)
     for tile in range(0, len(queries), _TILE):
-        for start in range(0, database.shape[1], _BLOCK):
-            count = min(_BLOCK, database.shape[1] - start)
+        for start in range(0, len(weights), _BLOCK):
+            count = min(_BLOCK, len(weights) - start)
             weight = weights[start : start + count]
             for query in range(tile, min(tile + _TILE, len(queries))):
                 _measure(database, start, count, queries[query], bins)
@@ -154,14 +184,14 @@ def _first_limit(block: np.ndarray, padded: int, k: int, bits: int) -> int:
 
 @njit(nogil=True, cache=True)
 def nearest(
-    database: np.ndarray, queries: np.ndarray, bits: int, out_distances: np.ndarray, out_rows: np.ndarray
+    database: np.ndarray, rows: int, queries: np.ndarray, bits: int, out_distances: np.ndarray, out_rows: np.ndarray
 ) -> None:
     """The k nearest rows of each query, with ties in row order.
 
     A row is kept only if it is under the query's limit, the k-th lowest distance so far. The limit only
     falls, and at most k rows are kept at each value of it, so most of the database is skipped 64 rows at a time.
     """
-    rows, k = database.shape[1], out_rows.shape[1]
+    k, step = out_rows.shape[1], min(_BLOCK, _LANES * max(8, _BLOCK // _LANES * 2 // len(database)))
     capacity = min(rows, k * (bits + 1))
     tile_size = max(1, min(_TILE, len(queries), (1 << 22) // capacity))
     block = np.empty(_BLOCK, np.uint16)
@@ -171,18 +201,25 @@ def nearest(
     for tile in range(0, len(queries), tile_size):
         members = min(tile_size, len(queries) - tile)
         counts[:] = 0
-        for start in range(0, rows, _BLOCK):
-            count = min(_BLOCK, rows - start)
+        for start in range(0, rows, step):
+            count = min(step, rows - start)
+            sparse = count == step and start > 4 * _LANES * k  # few of the sixty-fours will hold a nearer row
             padded = (count + _LANES - 1) // _LANES * _LANES
             block[count:padded] = 0xFFFF
             for member in range(members):
                 limit, total, under = states[member, 0], states[member, 1], states[member, 2]
                 if start and limit == 0:
                     continue
-                _measure(database, start, count, queries[tile + member], block)
+                query = queries[tile + member]
+                if not sparse:
+                    _measure(database, start, count, query, block)
                 if start == 0:
                     limit, total, under = _first_limit(block, padded, k, bits), 0, 0
                 for offset in range(0, padded, _LANES):
+                    if sparse:
+                        if not _any_nearer(database, start + offset, query, limit):
+                            continue
+                        _measure(database, start + offset, _LANES, query, block[offset:])
                     hits = _below(block, offset, limit)
                     while hits:
                         i = offset + _lowest_bit(hits)

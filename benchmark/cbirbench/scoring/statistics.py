@@ -14,6 +14,11 @@ FEWEST_GROUPS = 3
 _FEWEST_EFFECTIVE_GROUPS = 2
 
 
+def _t(samples: np.ndarray | int, level: float) -> np.ndarray:
+    """Rounded, so that published tables do not depend on SciPy's version."""
+    return stdtrit(np.maximum(samples - 1, 1), level).round(4)
+
+
 @dataclass(frozen=True)
 class Estimate:
     """One entry a metric. The variance of the mean has two parts; the queries' is NaN if there are too few groups."""
@@ -30,14 +35,14 @@ class Estimate:
         Each part gets its own t, as Banerjee proposed: pooled degrees of freedom cover too seldom with few repeats.
         """
         level = 1 - (1 - LEVEL) / max(2, rows * (rows - 1))
-        of_queries, of_seeds = (stdtrit(np.maximum(n - 1, 1), level) for n in (self.effective_groups, self.repeats))
+        of_queries, of_seeds = (_t(n, level) for n in (self.effective_groups, self.repeats))
         return np.sqrt(of_queries**2 * self.from_queries + of_seeds**2 * self.from_seeds)
 
     def interval(self) -> tuple[np.ndarray, np.ndarray]:
         """Wilson's interval at the sample size that would give this margin, since scores lie from 0 to 1."""
         mean, margin = self.mean.clip(0, 1), self.margin()
         spread = mean * (1 - mean)
-        at_an_end = stdtrit(np.maximum(self.effective_groups - 1, 1), (1 + LEVEL) / 2) ** 2 / self.effective_groups
+        at_an_end = _t(self.effective_groups, (1 + LEVEL) / 2) ** 2 / self.effective_groups
         pull = np.where(spread < 1e-9, at_an_end + 0 * margin, margin**2 / np.maximum(spread, 1e-9))
         centre, half = (mean + pull / 2) / (1 + pull), np.sqrt(pull * spread + pull**2 / 4) / (1 + pull)
         return np.minimum(centre - half, mean).clip(0), np.maximum(centre + half, mean).clip(max=1)

@@ -84,7 +84,7 @@ class TrainableTrunk(Trunk):
     def forward(self, pixels: Tensor) -> Tensor:
         values = self.backbone(pixels).float()
         if self.view.pooling == "map":
-            return values
+            return values.permute(0, 2, 3, 1)
         mean = values.mean(dim=(2, 3))
         if self.view.pooling == "mean":
             return mean

@@ -20,7 +20,7 @@ from cbirbench.training.feeding import evaluated
 from cbirbench.training.stopwatch import Stopwatch
 from cbirbench.training.weights import Weights
 
-_VERSION = 1
+_VERSION = 2
 _SAMPLE = 512
 
 

@@ -3,40 +3,46 @@
 import numpy as np
 from numba import njit
 
-from cbirbench import ExactIndex, RealCodes, hookimpl, in_parallel
+from cbirbench import ExactIndex, RealCodes, aligned_copy, hookimpl, in_parallel
 
-_PANEL = 64
+_CACHED_VALUES = 1 << 16
 
 
-@njit(nogil=True, cache=True)
-def _city_block(panels: np.ndarray, queries: np.ndarray, out: np.ndarray) -> None:
-    """Vectorised across rows, so every sum runs in one order and equal rows tie exactly."""
-    totals = np.empty(_PANEL, np.float32)
-    for panel in range(len(panels)):
-        start = panel * _PANEL
-        for query in range(len(queries)):
-            totals[:] = 0
-            for dimension in range(queries.shape[1]):
-                value = queries[query, dimension]
-                for row in range(_PANEL):
-                    totals[row] += abs(panels[panel, dimension, row] - value)
-            for row in range(min(_PANEL, out.shape[1] - start)):
-                out[query, start + row] = totals[row]
+@njit(nogil=True, cache=True, fastmath={"reassoc"})
+def _city_block(database: np.ndarray, queries: np.ndarray, out: np.ndarray) -> None:
+    """Four queries against two rows at a time. Every sum takes the same path, so equal rows tie exactly."""
+    step = 2 * max(1, _CACHED_VALUES // database.shape[1] // 2)
+    for start in range(0, len(database), step):
+        for q in range(0, len(queries), 4):
+            a, b, c, d = queries[q], queries[q + 1], queries[q + 2], queries[q + 3]
+            for row in range(start, min(start + step, len(database)), 2):
+                x, y = database[row], database[row + 1]
+                ax = bx = cx = dx = ay = by = cy = dy = np.float32(0)
+                for i in range(len(x)):
+                    ax, ay = ax + abs(a[i] - x[i]), ay + abs(a[i] - y[i])
+                    bx, by = bx + abs(b[i] - x[i]), by + abs(b[i] - y[i])
+                    cx, cy = cx + abs(c[i] - x[i]), cy + abs(c[i] - y[i])
+                    dx, dy = dx + abs(d[i] - x[i]), dy + abs(d[i] - y[i])
+                out[q, row], out[q + 1, row], out[q + 2, row], out[q + 3, row] = ax, bx, cx, dx
+                out[q, row + 1], out[q + 1, row + 1], out[q + 2, row + 1], out[q + 3, row + 1] = ay, by, cy, dy
 
 
 class L1(ExactIndex):
     """Exact city-block distance on real vectors."""
 
     def prepare(self, database: RealCodes) -> None:
-        padded = np.pad(database.values, ((0, -len(database) % _PANEL), (0, 0)))
-        self.panels = np.ascontiguousarray(padded.reshape(-1, _PANEL, database.width).transpose(0, 2, 1))
+        self.rows = aligned_copy(database.values, 2)
 
     def distances(self, queries: RealCodes) -> np.ndarray:
-        out = np.empty((len(queries), len(self.database)), np.float32)
-        in_parallel(
-            lambda share: _city_block(self.panels, queries.values[share], out[share]), len(out), self.panels.size // 8
-        )
-        return out
+        padded = aligned_copy(queries.values, 4)
+        out = np.empty((len(padded), len(self.rows)), np.float32)
+
+        def work(fours: slice) -> None:
+            share = slice(4 * fours.start, 4 * fours.stop)
+            _city_block(self.rows, padded[share], out[share])
+
+        in_parallel(work, len(padded) // 4, self.rows.size // 4)
+        return out[: len(queries), : len(self.database)]
 
 
 @hookimpl

@@ -45,7 +45,7 @@ class SevenBlocks(Encoder):
     learning_rate = param(
         lambda task: task.learning_rate, "Adam's first rate; the protocol's by default", low=0, tune=(1e-4, 1e-2)
     )
-    weight_decay = param(0.02, "the regularisation of the cross-entropy", low=0, tune=(1e-4, 0.1))
+    weight_decay = param(0.05, "the regularisation of the cross-entropy", low=0, tune=(1e-4, 0.1))
 
     @classmethod
     def declines(cls, task: Task) -> str | None:
@@ -97,7 +97,7 @@ class Enhancing(SevenBlocks):
 
     mask_size = param(128, "the most pixels across that the U-Net works at", low=16, high=2048)
     mask_width = param(16, "channels at the U-Net's first level", low=1, high=256)
-    mask_epochs = param(0.66, "the U-Net's epochs, as a share of the protocol's", low=0.01, high=10)
+    mask_epochs = param(0.8, "the U-Net's epochs, as a share of the protocol's", low=0.01, high=10)
     mask_batch = param(16, "the U-Net's batch size", low=2)
     mask_rate = param(3e-3, "the U-Net's first learning rate", low=0)
     clip_limit = param(2.0, "CLAHE's limit on contrast", low=0.01, tune=(1.0, 8.0))

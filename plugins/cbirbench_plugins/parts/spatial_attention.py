@@ -1,4 +1,4 @@
-"""Gates on positions, which need the backbone's whole map."""
+"""Gates on positions, which need the backbone's whole (B, height, width, channels) map."""
 
 import torch
 from torch import Tensor, nn
@@ -9,13 +9,13 @@ from cbirbench.nn import Attention
 
 def _across_channels(values: Tensor) -> Tensor:
     """(B, 2, height, width): the maximum and the mean."""
-    return torch.stack([values.amax(1), values.mean(1)], dim=1)
+    return torch.stack([values.amax(3), values.mean(3)], dim=1)
 
 
 def _gated_mean(values: Tensor, logits: Tensor) -> Tensor:
     """The mean over positions of values * sigmoid(logits), without making that product."""
     gate = logits.sigmoid().flatten(2)  # (B, 1, positions)
-    return (gate @ values.flatten(2).mT).squeeze(1) / gate.shape[2]
+    return (gate @ values.flatten(1, 2)).squeeze(1) / gate.shape[2]
 
 
 class CBAM(Attention):
@@ -32,8 +32,8 @@ class CBAM(Attention):
         nn.init.zeros_(self.norm.weight)
 
     def forward(self, values: Tensor) -> Tensor:
-        logits = self.perceptron(values.mean((2, 3))) + self.perceptron(values.amax((2, 3)))
-        gated = values * logits.sigmoid()[..., None, None]
+        logits = self.perceptron(values.mean((1, 2))) + self.perceptron(values.amax((1, 2)))
+        gated = values * logits.sigmoid()[:, None, None]
         return _gated_mean(gated, self.norm(self.convolution(_across_channels(gated))))
 
 

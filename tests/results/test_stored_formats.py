@@ -1,0 +1,66 @@
+"""What released versions stored keeps opening, whole. The samples are never regenerated."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+import cbirbench
+from cbirbench.publishing.archive import Archive
+from cbirbench.publishing.checking import read_and_check
+from cbirbench.results.store import Store
+from support import picture
+
+SAMPLES = sorted(Path(__file__).parent.glob("format-*"))
+
+
+def holds(new, old):
+    """A later version may add fields, and nothing else."""
+    return all(holds(new[name], value) for name, value in old.items()) if isinstance(old, dict) else new == old
+
+
+@pytest.fixture(params=SAMPLES, ids=lambda path: path.name)
+def sample(request, tmp_path):
+    return shutil.copytree(request.param, tmp_path / "sample")
+
+
+def test_results_open_whole_and_publish(sample, bench):
+    store, files = Store(sample / "results"), sorted(sample.glob("results/records/*/record-*.json"))
+    assert len(files) == 2
+    for record, file in zip(store.records(), files, strict=True):
+        assert holds(record.to_json(), json.loads(file.read_text())) and record.inputs.key == file.parent.name
+        assert store.state(record.inputs.key) and len(store.arrays(record.inputs.key).query_codes) == 9
+    assert bench("publish", store.root).status == 0 and "2 records pass" in bench("verify", "leaderboards").out
+
+
+def test_a_published_folder_opens_and_still_has_its_scores(sample, bench):
+    contents = read_and_check(Archive(sample / "published"))
+    assert contents.problems == [] and sorted(record.label for record in contents.standings) == [
+        "haqdh:hidden=4",
+        "lsh",
+    ]
+    assert bench("publish", "--out", sample / "published").status == bench("verify", sample / "published").status == 0
+
+
+def test_an_index_opens_and_searches(sample, weights):
+    shutil.copy(weights, sample / "index" / "backbone.safetensors")  # left out of the sample for its size
+    retriever = cbirbench.load(sample / "index")
+    assert sorted(match.image for match in retriever.search(picture(0, 0))[0].matches) == ["a/0.png", "b/0.png"]
+    assert retriever.shelves.pictures(0)["image"].startswith(b"\xff\xd8")
+
+
+def test_a_newer_format_is_refused_and_left_alone(sample, bench):
+    for file in (
+        *sample.glob("results/records/*/record-*.json"),
+        *sample.glob("*/cbirbench.json"),
+        sample / "index/model.json",
+    ):
+        file.write_text(json.dumps(json.loads(file.read_text()) | {"format": 999}))
+    for arguments in (
+        ["publish", sample / "results"],
+        ["verify", sample / "published"],
+        ["search", "x.png", "--index", sample / "index"],
+    ):
+        ended = bench(*arguments)
+        assert ended.status == 2 and "newer cbirbench" in ended.err
