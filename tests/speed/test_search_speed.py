@@ -39,7 +39,7 @@ def test_hamming(timed, codes, batch, kind, bits, rows, k, side):
 @pytest.mark.parametrize("bits", [16, 48, 64, 128, 256])
 @pytest.mark.parametrize("kind", ["random", "learned"])
 def test_hamming_million(timed, codes, kind, bits, k, side):
-    hamming(timed, codes(kind, 1_000_256, bits)[0], 256, k, 256, side, rounds=3)
+    hamming(timed, codes(kind, 1_000_256, bits)[0], 256, k, 256, side, rounds=7)
 
 
 @SIDES

@@ -15,7 +15,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 _BLOCK = 2048  # database rows that stay in the first-level cache while a tile of queries passes over them
-_TILE = 32
+_TILE = 128
 _LANES = 64
 
 
