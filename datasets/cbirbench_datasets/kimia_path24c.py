@@ -3,10 +3,11 @@
 from dataclasses import replace
 from pathlib import Path
 
-from cbirbench import Dataset, InputError, Item, Listing, hookimpl
+from cbirbench import Dataset, InputError, Item, Listing, Part, hookimpl
 from cbirbench_datasets._layout import read_class_folders
 from cbirbench_datasets._walking import folders_with, not_this_dataset
 
+_PATTERNS: dict[Part, str] = {"train": "*[Tt][Rr][Aa][Ii][Nn]*", "test": "*[Tt][Ee][Ss][Tt]*"}
 _EXPECTED = "a training folder and a test folder, with those words in their names, each holding s0 to s23"
 
 
@@ -27,12 +28,12 @@ class KimiaPath24C(Dataset):
                 f"terms. Get it from them, and pass --data-dir with a folder that holds {_EXPECTED}."
             )
         items: list[Item] = []
-        for part, pattern in (("train", "*[Tt][Rr][Aa][Ii][Nn]*"), ("test", "*[Tt][Ee][Ss][Tt]*")):
+        for part, pattern in _PATTERNS.items():
             named = [match for root in folders_with(data_dir, pattern) for match in root.glob(pattern)]
             roots = [root for folder in named if folder.is_dir() for root in folders_with(folder, "s23")]
             if len(roots) != 1:
                 raise not_this_dataset(self.name, data_dir, _EXPECTED)
-            items += [replace(item, id=f"{part}/{item.id}", part=part) for item in read_class_folders(roots[0]).items]  # type: ignore[arg-type]
+            items += [replace(item, id=f"{part}/{item.id}", part=part) for item in read_class_folders(roots[0]).items]
         return Listing(items)
 
 

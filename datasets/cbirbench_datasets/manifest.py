@@ -21,51 +21,47 @@ class Manifest(OwnDataset):
 
     def read(self, labelled: bool = True) -> Listing:
         table = read_table(self.path, ["image", *["label"] * labelled], ["label", *_OPTIONAL, *_GROUPS])
-        notices = [
-            f"Ignored columns: {', '.join(table.ignored)}. If one holds patients or slides, name it `group`."
-        ] * bool(table.ignored)
-        columns = [name for name in _GROUPS if any(row.get(name) for row in table.rows.values())]
-        if columns and columns[0] != "group":
-            notices.append(f"The {columns[0]} column gives the groups.")
-        for row in table.rows.values():
-            cells = {name: row.pop(name, "") for name in _GROUPS}
-            row["group"] = cells[columns[0]] if columns else ""
+        rows, notices = table.rows, []
+        if table.ignored:
+            notices.append(f"Ignored columns: {', '.join(table.ignored)}. If one holds patients, name it `group`.")
+        column = next((name for name in _GROUPS if any(row.get(name) for row in rows.values())), "group")
+        if column != "group":
+            notices.append(f"The {column} column gives the groups.")
+        for row in rows.values():
+            row["group"] = {name: row.pop(name, "") for name in _GROUPS}[column]
         if labelled:
-            self._check_cells(table.rows)
-        self._spellings: dict[Path, dict[str, list[str]]] = {}
-        self._missing: list[str] = []
-        found = {
-            line: (self._file(line, row["image"]), self._file(line, row["mask"]) if row.get("mask") else None)
-            for line, row in table.rows.items()
-        }
-        if self._missing:
-            raise InputError(
-                f"{self.path} names {len(self._missing)} file(s) that do not exist. Paths are relative to the "
-                "manifest's own folder:"
-                + "".join(self._missing[:_MOST_NAMED])
-                + "\n  ..." * (len(self._missing) > _MOST_NAMED)
-            )
-        first_lines: dict[str, int] = {}
-        for line, (image, _) in found.items():
-            if (first := first_lines.setdefault(self._relative(image), line)) != line:
-                raise self._error(line, f"this image is on line {first} too. List it once, with its labels joined by |")
-        items = [
-            Item(
-                id,
-                image,
-                self._labels(line, row),
-                mask,
-                row.get("group") or None,
-                self._part(line, row),
-                row.get("fold") or None,
-            )
-            for id, (line, row), (image, mask) in zip(
-                unique_ids(list(first_lines)), table.rows.items(), found.values(), strict=True
-            )
-        ]
+            self._check_cells(rows)
+        files = self._files(rows)
+        items = []
+        for id, (line, row), (image, mask) in zip(self._ids(files), rows.items(), files.values(), strict=True):
+            group, fold = row["group"] or None, row.get("fold") or None
+            items.append(Item(id, image, self._labels(line, row), mask, group, self._part(line, row), fold))
         check_one_spelling((label for item in items for label in item.labels), "labels", self.path)
         check_one_spelling((item.group for item in items if item.group), "groups", self.path)
         return Listing(items, notices)
+
+    def _files(self, rows: dict[int, dict[str, str]]) -> dict[int, tuple[Path, Path | None]]:
+        """Each line's image and mask."""
+        self._spellings: dict[Path, dict[str, list[str]]] = {}
+        self._missing: list[str] = []
+        files = {
+            line: (self._file(line, row["image"]), self._file(line, row["mask"]) if row.get("mask") else None)
+            for line, row in rows.items()
+        }
+        if self._missing:
+            named = "".join(self._missing[:_MOST_NAMED]) + "\n  ..." * (len(self._missing) > _MOST_NAMED)
+            raise InputError(
+                f"{self.path} names {len(self._missing)} file(s) that do not exist. Paths are relative to the "
+                f"manifest's own folder:{named}"
+            )
+        return files
+
+    def _ids(self, files: dict[int, tuple[Path, Path | None]]) -> list[str]:
+        first_lines: dict[str, int] = {}
+        for line, (image, _) in files.items():
+            if (first := first_lines.setdefault(self._relative(image), line)) != line:
+                raise self._error(line, f"this image is on line {first} too. List it once, with its labels joined by |")
+        return unique_ids(list(first_lines))
 
     def _error(self, line: int, problem: str) -> InputError:
         return InputError(f"{self.path}, line {line}: {problem}.")

@@ -175,3 +175,10 @@ def test_only_a_row_that_needs_a_plugin_file_says_so(small, tmp_path):
     cbirbench.run(["mine", "lsh", "dsh:loss=mine"], plugin=loss_plugin(tmp_path / "p.py", "mine"), **small)
     commands = {record.label: record.description.command for record in Store(Path("results")).records()}
     assert {label for label, command in commands.items() if "--plugin" in command} == {"mine", "dsh:loss=mine"}
+
+
+def test_all_leaves_out_a_method_that_cannot_be_put_together(bench, flags, tmp_path):
+    plugin = loss_plugin(tmp_path / "p.py", "mine")
+    plugin.write_text(plugin.read_text().replace("batch_norm", "batchnorm"))
+    ended = bench("run", "--methods", "all", "--plugin", plugin, *flags, "--dry-run", "--format", "json")
+    assert "mine is left out" in ended.err and {"haqdh", "lsh"} < {row["method"] for row in ended.json}

@@ -14,7 +14,7 @@ _BLOCK = 4096
 
 
 class ShallowEncoder(Encoder):
-    """Give `learn` and `project`. The code is the sign of the projection, under either protocol."""
+    """Give `learn`, and `project` unless it is linear. The code is the sign of the projection."""
 
     arrays: Mapping[str, np.ndarray]
 
@@ -22,9 +22,9 @@ class ShallowEncoder(Encoder):
     def learn(self, features: np.ndarray, labels: np.ndarray, context: Context) -> Mapping[str, np.ndarray]:
         """What becomes `self.arrays`, and the saved state."""
 
-    @abstractmethod
     def project(self, features: np.ndarray) -> np.ndarray:
-        """(n, bits) real values."""
+        """(n, bits) real values. By default, the features less the array `mean`, times the array `planes`."""
+        return (features - self.arrays["mean"]) @ self.arrays["planes"]
 
     def fit(self, train: TrainingImages, context: Context) -> None:
         self.arrays = self.learn(np.asarray(train.features()), train.labels, context)

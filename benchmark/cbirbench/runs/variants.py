@@ -10,6 +10,7 @@ from cbirbench.api.limits import MAX_RUNS
 from cbirbench.api.loss import Loss
 from cbirbench.api.method import Method
 from cbirbench.api.options import listed
+from cbirbench.data.console import tell
 from cbirbench.nn import DeepEncoder
 from cbirbench.registry.plugins import Registry
 from cbirbench.registry.recipes import Recipe, resolve
@@ -25,7 +26,7 @@ def recipes_for(experiment: Experiment, registry: Registry) -> list[Recipe]:
             registry.add(method, "passed from Python", None)
             wanted.append((method.name, {}))
         elif method == "all":
-            wanted += [(name, {}) for name in registry.names("method")]
+            wanted += [(name, {}) for name in registry.names("method") if _is_usable(registry, name)]
         else:
             wanted.append(_variant(method))
     shared: dict[str, dict[str, Any]] = {name: {} for name, _ in wanted}
@@ -44,6 +45,15 @@ def recipes_for(experiment: Experiment, registry: Registry) -> list[Recipe]:
         for values in product(*choices.values()):
             recipes.append(resolve(registry, name, dict(zip(choices, values, strict=True)), swept))
     return list({recipe.label: recipe for recipe in recipes}.values())
+
+
+def _is_usable(registry: Registry, name: str) -> bool:
+    try:
+        resolve(registry, name)
+    except InputError as error:
+        tell(f"The method {name} is left out: {error}")
+        return False
+    return True
 
 
 def as_method(value: Any) -> Method:

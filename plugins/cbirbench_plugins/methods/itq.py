@@ -35,9 +35,6 @@ class ITQ(ShallowEncoder):
             rotation = better_rotation(projected, rotation)
         return {"mean": mean, "planes": axes @ rotation}
 
-    def project(self, features: np.ndarray) -> np.ndarray:
-        return (features - self.arrays["mean"]) @ self.arrays["planes"]
-
 
 @hookimpl
 def register() -> list[Method]:

@@ -16,9 +16,6 @@ class LSH(ShallowEncoder):
         planes = np.random.default_rng(context.seed).standard_normal((features.shape[1], context.task.bits))
         return {"mean": features.mean(axis=0, dtype=np.float64), "planes": planes}
 
-    def project(self, features: np.ndarray) -> np.ndarray:
-        return (features - self.arrays["mean"]) @ self.arrays["planes"]
-
 
 @hookimpl
 def register() -> list[Method]:
