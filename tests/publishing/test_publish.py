@@ -94,10 +94,10 @@ def test_a_page_that_was_slipped_in_is_caught_but_other_line_ends_are_not(bench,
 
 def test_altered_codes_are_caught(bench, site):
     entry = entry_of(site, "dsh", 16)
-    Archive(site).add(replace(entry, codes=(entry.codes[0][::-1], entry.codes[1])), None)
+    Archive(site).add(replace(entry, codes=(entry.codes[0][::-1], entry.codes[1])))
     ended = bench("verify", site)
     assert ended.status == 1 and "FAILED dsh, 16 bits, repeat 2, frozen on digits" in ended.out
-    Archive(site).add(replace(entry, codes=None), None)
+    Archive(site).add(replace(entry, codes=None))
     assert "must come with its codes" in bench("verify", site).out
     (site / "records" / f"{entry.id}.npz").write_bytes(b"")
     assert f"records/{entry.id}: it cannot be read" in bench("verify", site).out
@@ -120,7 +120,7 @@ def test_an_easier_split_is_caught_even_if_its_scores_are_true(bench, site):
     archive, entry = Archive(site), entry_of(site, "lsh", 8)
     split = replace(entry.split, queries=entry.split.queries[:100])
     record = replace(entry.record, inputs=replace(entry.record.inputs, split_digest=split.digest))
-    archive.add(replace(entry, record=record, split=split, codes=(entry.codes[0][:100], entry.codes[1])), None)
+    archive.add(replace(entry, record=record, split=split, codes=(entry.codes[0][:100], entry.codes[1])))
     assert "its split is not the built-in dataset's 'random' split" in bench("verify", site).out
 
 
@@ -144,7 +144,7 @@ def test_a_rerun_lifts_honest_rows_and_catches_forged_codes(bench, site, weights
     }
     scores = replace(entry.record.scores, metrics=found.metrics, by_class=by_class, curves=found.curves)
     health = replace(entry.record.health, distinct_codes=10, dead_bits=6)
-    archive.add(replace(forged, record=replace(entry.record, scores=scores, health=health)), None)
+    archive.add(replace(forged, record=replace(entry.record, scores=scores, health=health)))
     write_site(archive)
     assert bench("verify", site).status == 0
 

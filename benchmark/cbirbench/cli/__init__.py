@@ -1,5 +1,7 @@
 """The `bench` command. Each subcommand parses, calls the library and prints; heavy imports wait until then."""
 
+import atexit
+import gc
 import sys
 
 import typer
@@ -32,6 +34,7 @@ def main(arguments: list[str] | None = None) -> None:
     """Exit status: 0 done, 1 a run or check failed, 2 bad usage or input, 130 interrupted."""
     if reconfigure := getattr(sys.stdout, "reconfigure", None):
         reconfigure(errors="backslashreplace")
+    atexit.register(gc.freeze)  # or Python spends a third of a second collecting torch on its way out
     try:
         app(arguments, prog_name="bench")
     except (InputError, OSError) as error:

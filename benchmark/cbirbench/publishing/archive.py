@@ -2,7 +2,8 @@
 
 import json
 import zlib
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
@@ -18,6 +19,7 @@ from cbirbench.data.digests import digest
 from cbirbench.data.files import lock_for, replacing
 from cbirbench.publishing.entries import Entry, json_bytes, npz_bytes
 from cbirbench.results.record import FORMAT
+from cbirbench.scoring.threads import cores
 
 MARKER = "cbirbench.json"
 DAMAGE = (ValueError, KeyError, TypeError, IndexError, AttributeError, OSError, EOFError, BadZipFile, zlib.error)
@@ -83,10 +85,14 @@ class Archive:
                     f"{self.root / 'records' / id} is damaged ({error}). Restore it or delete it."
                 ) from None
 
-    def add(self, entry: Entry, labelling: Labelling) -> None:
-        name = f"datasets/{entry.record.inputs.fingerprint}.npz"
-        if not (self.root / name).exists():
-            self.write(name, npz_bytes(vars(labelling)))
+    def add_all(self, entries: Collection[tuple[Entry, Labelling]]) -> None:
+        for entry, labelling in entries:
+            if not (self.root / (name := f"datasets/{entry.record.inputs.fingerprint}.npz")).exists():
+                self.write(name, npz_bytes(vars(labelling)))
+        with ThreadPoolExecutor(2 * cores()) as pool:  # which waits on the disk as much as it compresses
+            list(pool.map(self.add, [entry for entry, _ in entries]))
+
+    def add(self, entry: Entry) -> None:
         for suffix, content in entry.files().items():
             self.write(f"records/{entry.id}{suffix}", content)
 

@@ -40,7 +40,7 @@ def publish(
         _choose_ablations(settings, everything, ablations)
         conflicts = _add_reported(settings, figures)
         archive.save_settings(settings)
-        added = 0
+        added: dict[str, tuple[Entry, Labelling]] = {}
         for entry, labelling in incoming:
             entry, old = _anonymous(entry), present.get(entry.id)
             if old and old.record.scores.metrics != entry.record.scores.metrics:
@@ -49,10 +49,10 @@ def publish(
                     "The first stands, so that nobody picks the luckier run."
                 )
             elif not old or old.record.timings.shared_device > entry.record.timings.shared_device:
-                archive.add(entry, labelling)
-                present[entry.id], added = entry, added + 1
+                present[entry.id], added[entry.id] = entry, (entry, labelling)
+        archive.add_all(added.values())
         write_site(archive)
-    tell(f"Added {added:,} records; {out} has {len(present):,}. The site starts at {out / 'index.html'}")
+    tell(f"Added {len(added):,} records; {out} has {len(present):,}. The site starts at {out / 'index.html'}")
     return conflicts
 
 

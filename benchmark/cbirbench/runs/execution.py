@@ -26,7 +26,7 @@ from cbirbench.scoring.health import code_health
 from cbirbench.scoring.packing import sign_codes
 from cbirbench.scoring.threads import limit_threads
 from cbirbench.training.context import RunContext
-from cbirbench.training.devices import hardware
+from cbirbench.training.devices import hardware, torch_threads
 from cbirbench.training.images import lend, lend_for_training
 from cbirbench.training.seeding import own_randomness, seed_everything
 from cbirbench.training.stopwatch import Stopwatch
@@ -51,13 +51,13 @@ def execute(spec: RunSpec, seat: Seat, checkpoints: Path | None, report: Report)
 def seated(seat: Seat) -> Iterator[None]:
     if seat.device.startswith("cuda"):
         torch.cuda.set_device(seat.device)
-    before = torch.get_num_threads()
-    torch.set_num_threads(seat.threads)
-    try:
-        with limit_threads(seat.threads), threadpool_limits(seat.threads, "blas"), own_randomness():
-            yield
-    finally:
-        torch.set_num_threads(before)
+    with (
+        torch_threads(seat.threads),
+        limit_threads(seat.threads),
+        threadpool_limits(seat.threads, "blas"),
+        own_randomness(),
+    ):
+        yield
 
 
 def context_for(spec: RunSpec, seat: Seat) -> RunContext:

@@ -15,13 +15,15 @@ from cbirbench.data.catalogue import Catalogue
 from cbirbench.data.console import tell
 from cbirbench.data.digests import digest
 from cbirbench.data.files import made_once
+from cbirbench.scoring.threads import cores
 from cbirbench.training.backbone import Backbone, TrainableTrunk
+from cbirbench.training.devices import torch_threads
 from cbirbench.training.feeding import evaluated
 from cbirbench.training.stopwatch import Stopwatch
 from cbirbench.training.weights import Weights
 
 _VERSION = 2
-_SAMPLE = 512
+_SAMPLE = 256
 
 
 class FeatureRows(Rows):
@@ -57,8 +59,9 @@ def cached_features(
     def compute(folder: Path) -> None:
         tell(f"Running {weights.backbone} over {len(catalogue):,} images, once")
         folder.mkdir()
-        with (folder / "features").open("wb") as file:
-            shape = timed(len(catalogue), file.write, folder / pace_name)
+        # Other workers soon wait for these features, so take their cores. That pace is no worker's own.
+        with (folder / "features").open("wb") as file, torch_threads(cores() if clock.shared else None):
+            shape = timed(len(catalogue), file.write, folder / ("pace-with-all-cores" if clock.shared else pace_name))
         (folder / "shape.json").write_text(json.dumps(shape))
 
     key = [_VERSION, catalogue.pixel_digest, catalogue.image_size, asdict(weights), asdict(stored), clock.device.type]
