@@ -1,16 +1,20 @@
 """A plot as a PDF for a paper."""
 
 import io
+from collections.abc import Sequence
 
+import loky
 import matplotlib
 from matplotlib.figure import Figure
 from matplotlib.ticker import FixedLocator, NullLocator, StrMethodFormatter
 
 from cbirbench.reports.escaping import one_line
 from cbirbench.reports.plots import Plot
+from cbirbench.scoring.threads import cores
 
 _COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#6a3d9a", "#000000")
 _DASHES = ("-", "--", "-.", ":")
+_WORTH_A_PROCESS = 12
 _MARKERS = "osD^vPX*"
 _STYLE = {
     "font.size": 8,
@@ -21,7 +25,16 @@ _STYLE = {
 }
 
 
-def figure_pdf(plot: Plot) -> bytes:
+def figure_pdfs(plots: Sequence[Plot]) -> list[bytes]:
+    """Embedding a font is slow and holds the GIL, so many plots are drawn by several processes."""
+    workers = min(cores(), len(plots) // _WORTH_A_PROCESS)
+    if workers < 2:
+        return list(map(_figure_pdf, plots))
+    with loky.ProcessPoolExecutor(workers) as pool:
+        return list(pool.map(_figure_pdf, plots))
+
+
+def _figure_pdf(plot: Plot) -> bytes:
     """The first eight series, which are the best, are named. The rest are grey."""
     with matplotlib.rc_context({**matplotlib.rcParamsDefault, **_STYLE}):  # type: ignore[dict-item]
         names = [one_line(series.label) for series in plot.series[: len(_COLOURS)]]

@@ -1,6 +1,7 @@
 """Adding results to a published folder."""
 
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 
@@ -16,6 +17,7 @@ from cbirbench.publishing.pages import DERIVED_FOLDERS, Site
 from cbirbench.publishing.reported import read_reported
 from cbirbench.reports.boards import boards_of
 from cbirbench.results.store import Store
+from cbirbench.scoring.threads import cores
 
 
 def publish(
@@ -58,7 +60,7 @@ def publish(
 
 def write_site(archive: Archive) -> None:
     """The caller holds the archive's lock."""
-    from cbirbench.publishing.pdf import figure_pdf
+    from cbirbench.publishing.pdf import figure_pdfs
 
     contents = read_and_check(archive)
     if contents.problems:
@@ -70,9 +72,9 @@ def write_site(archive: Archive) -> None:
         tell(notice)
     for name, content in site.texts.items():
         archive.write(name, content)
-    for name, plot in site.paper_figures.items():
-        if not plot.is_drawn_in(archive.root / name):
-            archive.write(name, figure_pdf(plot))
+    stale = {name: plot for name, plot in site.paper_figures.items() if not plot.is_drawn_in(archive.root / name)}
+    for name, content in zip(stale, figure_pdfs(list(stale.values())), strict=True):
+        archive.write(name, content)
     for name in site.strays(archive.root):  # only names that an earlier site wrote
         if site.could_have_written(name):
             remove(archive.root / name)
@@ -108,8 +110,9 @@ def _entries_in(folder: Path, settings: Settings) -> Iterator[tuple[Entry, Label
     boards = boards_of(sorted(store.records(), key=lambda record: record.finished))
     shown = dict.fromkeys(record for board in boards for row in board.rows for record in row.records)
     labellings = {fingerprint: store.labelling(fingerprint) for fingerprint in {r.inputs.fingerprint for r in shown}}
-    for record in shown:  # not trials, nor runs of a method's earlier source
-        yield Entry.of(record, store.arrays(record.inputs.key)), labellings[record.inputs.fingerprint]
+    with ThreadPoolExecutor(cores()) as pool:  # `shown` has no trials, nor runs of a method's earlier source
+        for entry in pool.map(lambda record: Entry.of(record, store.arrays(record.inputs.key)), shown):
+            yield entry, labellings[entry.record.inputs.fingerprint]
 
 
 def _anonymous(entry: Entry) -> Entry:

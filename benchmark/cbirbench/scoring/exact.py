@@ -51,9 +51,9 @@ class ExactIndex(Index):
             )
         return codes
 
-    def blocks(self, queries: int) -> Iterator[slice]:
+    def blocks(self, queries: int, scale: int = 1) -> Iterator[slice]:
         """Slices of the queries whose distances fit in memory."""
-        step = max(1, BLOCK_DISTANCES // len(self.database))
+        step = max(1, scale * BLOCK_DISTANCES // len(self.database))
         return (slice(start, min(start + step, queries)) for start in range(0, queries, step))
 
     def search(self, queries: Any, k: int) -> tuple[np.ndarray, np.ndarray]:
@@ -64,7 +64,7 @@ class ExactIndex(Index):
 
     def _nearest(self, queries: Any, k: int) -> tuple[np.ndarray, np.ndarray]:
         values, rows = np.empty((len(queries), k), np.float32), np.empty((len(queries), k), np.int64)
-        for block in self.blocks(len(queries)):
+        for block in self.blocks(len(queries), 4):  # each block reads the whole database again
             _select(self.rough_distances(queries[block]), values[block], rows[block])
         return values, rows
 

@@ -203,7 +203,8 @@ def nearest(
         counts[:] = 0
         for start in range(0, rows, step):
             count = min(step, rows - start)
-            sparse = count == step and start > 4 * _LANES * k  # few of the sixty-fours will hold a nearer row
+            # Few sixty-fours hold a nearer row by now. A lone query waits on memory, and gains nothing by skipping.
+            sparse = members > 1 and count == step and start > 4 * _LANES * k
             padded = (count + _LANES - 1) // _LANES * _LANES
             block[count:padded] = 0xFFFF
             for member in range(members):
