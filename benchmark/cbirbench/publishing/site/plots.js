@@ -2,7 +2,8 @@
 "use strict";
 
 const COLOURS = 8;
-const FIRST_CHOSEN = 5;
+const FIRST_CHOSEN = 3;
+const DASHES = ["none", "8 5", "2 4"]; // so that curves which coincide all show
 const HEIGHT = 270;
 const MARGIN = { left: 54, right: 14, top: 10, bottom: 42 };
 
@@ -64,13 +65,13 @@ function drawPlot(figure, plot, series, colours) {
   draw(svg, "text", { transform: `translate(11 ${bottom / 2}) rotate(-90)`, "text-anchor": "middle" }, plot.y_label);
   const clip = draw(svg, "clipPath", { id: `${figure.id}-area` });
   draw(clip, "rect", { x: MARGIN.left, y: MARGIN.top, width: right - MARGIN.left, height: bottom - MARGIN.top });
-  for (const line of [...series.filter((other) => !lit.includes(other)), ...lit.reverse()]) {
+  for (const line of [...series.filter((other) => !lit.includes(other)), ...lit]) {
     const isLit = colours.has(line.label);
     const group = draw(svg, "g", { class: isLit ? "series lit" : "series", "clip-path": `url(#${clip.id})` });
     if (isLit) group.style.setProperty("--colour", `var(--c${colours.get(line.label)})`);
     draw(group, "title", {}, line.label);
     const points = line.x.map((value, n) => [x.place(value), y.place(line.y[n])]);
-    draw(group, "polyline", { points: points.join(" ") });
+    draw(group, "polyline", { points: points.join(" "), "stroke-dasharray": DASHES[(colours.get(line.label) ?? 0) % 3] });
     if (plot.markers || points.length === 1) for (const [cx, cy] of points) draw(group, "circle", { cx, cy, r: 3 });
   }
 }
@@ -83,8 +84,8 @@ function label(tag, text, colour) {
 
 function start(data) {
   const lengths = document.getElementById("bits");
-  // The best few, and the worst, so that the first view shows the whole range.
-  const first = new Set([...data.order.slice(0, FIRST_CHOSEN), data.order.at(-1)]);
+  // The best few, and some of the weakest, so that the first view shows the whole range.
+  const first = new Set([...data.order.slice(0, FIRST_CHOSEN), data.order.at(-3), data.order.at(-1)].filter(Boolean));
   const chosen = new Map([...first].map((name, place) => [name, place]));
   const opening = lengths.value;
 
