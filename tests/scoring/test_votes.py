@@ -56,3 +56,11 @@ def test_health_counts_codes_and_dead_bits():
 def test_one_code_for_a_very_common_class_is_no_collapse():
     labels = np.array([0] * 96 + [1] * 4)
     assert code_health(cbirbench.pack(labels[:, None]), labels) == (2, 0, False)
+
+
+def test_two_codes_for_eight_classes_are_a_collapse_unless_there_is_only_one_bit():
+    labels = np.arange(80) % 8
+    assert [code_health(cbirbench.pack(np.tile(labels[:, None] < 4, bits)), labels)[2] for bits in (64, 1)] == [
+        True,
+        False,
+    ]

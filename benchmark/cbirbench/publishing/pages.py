@@ -90,13 +90,14 @@ class Site:
 
     @cached_property
     def paper_figures(self) -> dict[str, Plot]:
-        """Each plot at the bit length that its page opens with, best method first."""
+        """Each plot at the bit length that its page opens with: the best six methods, the worst two, the rest."""
         figures = {}
         for board, plots in self._plots.items():
             bits, order = _opening_length(board), _best_first(board)
             for plot in plots:
                 series = [line for line in plot.series if line.bits in (bits, None)]
                 series.sort(key=lambda line: order.get(line.label, len(order)))
+                series[6:] = series[6:][-2:] + series[6:-2]  # a PDF names its first eight
                 if series:
                     figures[f"{self.folder(board)}/{plot.name}.pdf"] = replace(plot, series=series)
         return figures

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 
+from cbirbench.data.console import counted
 from cbirbench.reports.boards import Board, Row
 from cbirbench.scoring.statistics import FEWEST_GROUPS
 
@@ -68,10 +69,11 @@ def statistics_notes(board: Board) -> list[str]:
 
 def row_notes(row: Row) -> list[str]:
     notes = list(dict.fromkeys(remark for record in row.records for remark in record.description.remarks))
+    codes = min(record.health.distinct_codes for record in row.records)
     if row.collapsed:
         share = f" in {row.collapsed} of {len(row.records)} repeats" * (len(row.records) > 1)
-        notes.append(f"collapsed to one code{share}; chance is {row.metrics['chance']:.4f}")
-    elif (codes := min(r.health.distinct_codes for r in row.records)) < len(row.first.scores.by_class.get("map", ())):
+        notes.append(f"collapsed{share}, with {counted(codes, 'distinct code')}; chance is {row.metrics['chance']:.4f}")
+    elif codes < len(row.first.scores.by_class.get("map", ())):
         notes.append(f"as few as {codes} distinct codes, so some classes have merged")
     if "map" not in row.metrics:
         k = row.first.scores.cutoffs[-1]

@@ -8,12 +8,15 @@ from cbirbench.api.codes import BinaryCodes, Codes
 def code_health(codes: Codes, labels: np.ndarray) -> tuple[int, int | None, bool]:
     """The number of distinct codes and of dead bits, and whether the codes have collapsed.
 
-    They have if one code covers nine tenths of the images, and far more of them than the largest class does.
+    They have if one code covers nine tenths of the images, and far more of them than the largest class does; or if
+    there are fewer codes than half the classes.
     """
     values = np.ascontiguousarray(codes.values)
     _, counts = np.unique(values.view(f"V{values.shape[1] * values.itemsize}"), return_counts=True)
     class_sizes = labels.sum(axis=0) if labels.ndim == 2 else np.bincount(labels)
     collapsed = counts.max() >= max(0.9 * len(codes), (len(codes) + class_sizes.max()) / 2)
+    room = 2**codes.bits if isinstance(codes, BinaryCodes) else len(codes)
+    collapsed |= 2 * len(counts) < min(room, int(np.count_nonzero(class_sizes)))
     dead = None
     if isinstance(codes, BinaryCodes):
         dead = codes.bits - int(np.bitwise_count(np.bitwise_or.reduce(values ^ values[0])).sum())
