@@ -122,7 +122,9 @@ def wait_until(condition):
 
 
 def started(*arguments, **environment):
-    command = [sys.executable, "-m", "cbirbench", "run", *map(str, arguments)]
+    # A shell starts background jobs, as a test run may be, with Ctrl-C ignored, and children inherit that.
+    program = "import signal; signal.signal(signal.SIGINT, signal.default_int_handler); import cbirbench.__main__"
+    command = [sys.executable, "-c", program, "run", *map(str, arguments)]
     return subprocess.Popen(
         command, env=os.environ | environment, stderr=subprocess.PIPE, stdout=subprocess.PIPE, text=True
     )
