@@ -183,3 +183,13 @@ def test_a_damaged_record_is_set_aside_and_run_again(bench, flags):
     ended = bench("run", "--methods", "lsh", *flags, "--format", "json")
     assert ended.json[0]["map"] == before[0]["map"] and "damaged" in ended.err
     assert len(list(Path("results/records").glob(".*damaged*"))) == 1
+
+
+def test_a_record_whose_compressed_scores_are_corrupt_is_run_again(bench, flags):
+    bench("run", "--methods", "lsh", *flags)
+    file = next(Path("results/records").glob("*/record-*.npz"))
+    data = bytearray(file.read_bytes())
+    data[30 + data[26] + data[28]] = 0xFF  # the first member's first block, now of a type that does not exist
+    file.write_bytes(data)
+    ended = bench("run", "--methods", "lsh", *flags)
+    assert ended.status == 0 and "invalid block type" in ended.err

@@ -1,13 +1,11 @@
 """The data in a published folder. Its pages and tables are derived from this alone."""
 
 import json
-import zlib
 from collections.abc import Collection, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
-from zipfile import BadZipFile
 
 import numpy as np
 from filelock import BaseFileLock
@@ -18,11 +16,10 @@ from cbirbench.data.cache import cache_root
 from cbirbench.data.digests import digest
 from cbirbench.data.files import lock_for, replacing
 from cbirbench.publishing.entries import Entry, json_bytes, npz_bytes
-from cbirbench.results.record import FORMAT
+from cbirbench.results.record import DAMAGE, FORMAT
 from cbirbench.scoring.threads import cores
 
 MARKER = "cbirbench.json"
-DAMAGE = (ValueError, KeyError, TypeError, IndexError, AttributeError, OSError, EOFError, BadZipFile, zlib.error)
 
 
 @dataclass

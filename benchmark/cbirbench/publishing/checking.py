@@ -9,10 +9,10 @@ import numpy as np
 from cbirbench.api.errors import InputError
 from cbirbench.data.answer_key import Labelling
 from cbirbench.data.digests import digest
-from cbirbench.publishing.archive import DAMAGE, Archive, Settings
+from cbirbench.publishing.archive import Archive, Settings
 from cbirbench.publishing.entries import Entry, needs_codes
 from cbirbench.registry.plugins import Registry
-from cbirbench.results.record import Record
+from cbirbench.results.record import DAMAGE, Record
 from cbirbench.scoring.health import code_health
 from cbirbench.scoring.metrics import Evaluation
 from cbirbench.scoring.relevance import Relevance

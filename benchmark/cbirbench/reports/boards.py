@@ -108,7 +108,7 @@ class Board:
     @property
     def ranked(self) -> bool:
         """A sweep on test data is not: its best row would have been chosen by the test labels."""
-        return not conditions_of(self.first)["sweep on test data"]
+        return not self.first.inputs.swept_on_test
 
     def rank(self, row: Row) -> int | None:
         if not self.ranked or self.rank_by not in row.metrics:
@@ -135,7 +135,7 @@ def conditions_of(record: Record) -> dict[str, Any]:
         "protocol": protocol.pop("name"),
         **protocol,
         "tuning trials": inputs.tuning,
-        "sweep on test data": bool(inputs.swept) and inputs.scored_on == "test",
+        "sweep on test data": inputs.swept_on_test,
         "cut-offs": tuple(record.scores.cutoffs),
         "core version": inputs.core_version,
     }
@@ -156,7 +156,7 @@ def boards_of(records: Iterable[Record], rank_by: str = "map", *, every_source: 
         # A row with more repeats also joins the boards with fewer, on just those repeats.
         for wanted in sorted({tuple(sorted(row)) for row in runs}, key=lambda keys: (-len(keys), keys)):
             members = [Row(tuple(row[key] for key in wanted)) for row in runs if row.keys() >= set(wanted)]
-            ranked = not conditions_of(members[0].first)["sweep on test data"]
+            ranked = not members[0].first.inputs.swept_on_test
             boards.append(Board(_in_order(_told_apart(members), rank_by if ranked else ""), rank_by))
     return boards
 

@@ -1,14 +1,18 @@
 """One run's record. docs/results.md describes the stored form."""
 
+import zlib
 from dataclasses import asdict, dataclass
 from functools import cached_property
 from typing import Any
+from zipfile import BadZipFile
 
 from cbirbench.api.component import Value
 from cbirbench.api.task import Protocol, Task
 from cbirbench.data.digests import digest
 from cbirbench.results.by_query import ByQuery
 
+# What reading a damaged stored file can raise.
+DAMAGE = (ValueError, KeyError, TypeError, IndexError, AttributeError, OSError, EOFError, BadZipFile, zlib.error)
 FORMAT = 1
 CORE_VERSION = 1  # raise it with any change to the core that would change a run's codes or scores
 
@@ -33,6 +37,10 @@ class Inputs:
     trial: bool = False  # whether it is one of the trials of a tuning
     tuning: int = 0  # the number of trials that chose its parameters
     core_version: int = CORE_VERSION
+
+    @property
+    def swept_on_test(self) -> bool:
+        return bool(self.swept) and self.scored_on == "test"
 
     @cached_property
     def key(self) -> str:

@@ -4,7 +4,6 @@ import json
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from time import time_ns
-from zipfile import BadZipFile
 
 import numpy as np
 from filelock import BaseFileLock
@@ -19,7 +18,7 @@ from cbirbench.data.files import lock_for, made_once, replacing
 from cbirbench.data.pixels import file_of
 from cbirbench.results.arrays import RunArrays
 from cbirbench.results.by_query import ByQuery
-from cbirbench.results.record import FORMAT, Record
+from cbirbench.results.record import DAMAGE, FORMAT, Record
 
 _CODES, _STATE = "codes.npz", "state.safetensors"
 
@@ -105,7 +104,7 @@ class Store:
                 yield Record.from_json(data, ByQuery.load(file.with_suffix(".npz")))
             except InputError:
                 raise
-            except (ValueError, KeyError, TypeError, OSError, EOFError, BadZipFile) as error:
+            except DAMAGE as error:
                 tell(f"Ignoring the damaged record {file} ({type(error).__name__}: {error})")
 
 
