@@ -86,5 +86,10 @@ def stored_codes(out):
         if inputs.trial:
             continue
         name = inputs.method, record.description.variant, inputs.bits, inputs.repeat
-        found[name] = arrays.query_codes.values.tolist(), arrays.database_codes.values.tolist(), record.losses
+        found[name] = (
+            arrays.query_codes.values.tolist(),
+            arrays.database_codes.values.tolist(),
+            record.losses,
+            record.gradient_norms,
+        )
     return found

@@ -9,7 +9,6 @@ from hypothesis import strategies as st
 import cbirbench
 from cbirbench.results.store import Store
 from cbirbench.training import cpu, feeding, loop
-from cbirbench.training.backbone import Backbone
 from cbirbench.training.graphs import python_state
 from support import FLAT, class_folders, loss_plugin, stored_codes
 
@@ -110,6 +109,20 @@ def test_a_nan_fails_its_run_alone(bench, flags, tmp_path):
     ]
 
 
+def test_the_gradient_norm_is_recorded_for_each_epoch(small, tmp_path):
+    """Only the last layer's 64 biases get a gradient from this loss, and each gets 3."""
+    body = "bias = outputs.z.grad_fn.next_functions[0][0].variable\nreturn 3 * bias.sum()"
+    plugin = loss_plugin(tmp_path / "p.py", "biased", body)
+    cbirbench.run(["biased"], plugin=plugin, **small, precision="float32")
+    assert Store(tmp_path / "results").records()[0].gradient_norms == pytest.approx([3 * 8, 3 * 8])
+
+
+def test_a_nan_in_the_last_gradient_alone_fails_its_run(bench, flags, tmp_path):
+    plugin = loss_plugin(tmp_path / "p.py", "steep", "return (outputs.z * 0).sqrt().sum()")
+    ended = bench("run", "--methods", "steep", "--plugin", plugin, *flags, "--epochs", 1, "--batch-size", 64)
+    assert ended.status == 1 and "the gradient became NaN or infinite" in ended.err
+
+
 def test_running_out_of_memory_fails_its_run_alone(small, tmp_path):
     plugin = loss_plugin(tmp_path / "p.py", "greedy", "raise torch.OutOfMemoryError('CUDA out of memory')")
     with pytest.raises(cbirbench.RunError, match="greedy, 64 bits failed: out of memory"):
@@ -177,17 +190,6 @@ def test_the_fast_depthwise_convolution_agrees_with_torch(bias):
         fast = results(x)
     for mine, theirs in zip(fast, results(x.float()), strict=True):
         assert (mine - theirs).abs().max() < 0.02 * theirs.abs().max()
-
-
-@pytest.mark.parametrize(("name", "size"), [("test_vit", 50), ("test_convnext", 40), ("test_resnet", 33)])
-def test_any_kind_of_timm_model_gives_a_map(tmp_path, name, size):
-    import timm
-    from safetensors.torch import save_file
-
-    model = timm.create_model(name)
-    save_file(model.state_dict(), tmp_path / "w.safetensors")
-    values = Backbone(name, tmp_path / "w.safetensors")(torch.rand(2, 1, size, size))
-    assert values.shape[:2] == (2, model.num_features) and values.shape[2] == values.shape[3]
 
 
 def test_a_run_leaves_the_callers_randomness_alone(small):

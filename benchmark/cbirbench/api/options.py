@@ -13,6 +13,7 @@ RANGES = {
     "cutoffs": (1, 2**31 - 1),
     "repeats": (1, limits.MAX_REPEATS),
     "image_size": (limits.MIN_IMAGE_SIZE, limits.MAX_IMAGE_SIZE),
+    "depths": (1, 64),
     "epochs": (1, 100_000),
     "batch_size": (2, 65_536),
     "top": (1, limits.MAX_IMAGES),

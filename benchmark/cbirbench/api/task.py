@@ -1,6 +1,7 @@
 """What a method is asked to do, and the budget that it gets."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
+from typing import Any
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,13 @@ class Protocol:
     epochs: int
     batch_size: int
     learning_rate: float
+    depths: int = 1
+    average: str = "none"
+
+    @property
+    def stated(self) -> dict[str, Any]:
+        """The fields that are not at their defaults, so that adding a field changes no stored key."""
+        return {f.name: getattr(self, f.name) for f in fields(self) if getattr(self, f.name) != f.default}
 
     @property
     def frozen(self) -> bool:

@@ -41,6 +41,12 @@ def command(
     ] = None,
     backbone: options.Backbone = None,
     weights: options.WeightsFile = None,
+    depths: Annotated[
+        int | None, Option(metavar="N", help="Join the backbone's features from N depths. Default: 1, the last.")
+    ] = None,
+    average: Annotated[
+        str | None, Option(metavar="none|flip|flip-turn", help="Average the backbone's features over these moves.")
+    ] = None,
     image_size: options.ImageSize = None,
     augment: Annotated[str | None, Option(metavar="none|flip|flip-turn", help="Default: the dataset's.")] = None,
     epochs: Annotated[int | None, Option(metavar="N", help="Default: the dataset's, usually 30.")] = None,

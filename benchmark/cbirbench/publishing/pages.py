@@ -15,7 +15,7 @@ from cbirbench.publishing.checking import Contents
 from cbirbench.registry.parameters import shown
 from cbirbench.reports.boards import Board, Row, boards_of
 from cbirbench.reports.comparisons import ablation_sheets, board_sheet, length_heading, lengths_of, overview_sheets
-from cbirbench.reports.notes import title
+from cbirbench.reports.notes import backbone_of, title
 from cbirbench.reports.plots import Plot, plots_of
 from cbirbench.reports.sheets import Figure, Sheet
 from cbirbench.reports.summaries import as_csv, class_rows, summaries
@@ -63,7 +63,7 @@ class Site:
             keep_trailing_newline=True,
         )
         self._templates.tests["figure"] = lambda cell: isinstance(cell, Figure)
-        self._templates.filters |= {"shown": shown, "length_heading": length_heading}
+        self._templates.filters |= {"shown": shown, "backbone_of": backbone_of, "length_heading": length_heading}
 
     def folder(self, board: Board) -> str:
         words = re.findall(

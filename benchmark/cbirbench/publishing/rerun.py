@@ -28,6 +28,8 @@ _TRUSTED = (
     "rank_by",
     "protocol",
     "backbone",
+    "depths",
+    "average",
     "image_size",
     "augment",
     "epochs",

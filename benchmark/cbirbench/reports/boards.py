@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from math import isnan
 from statistics import fmean, stdev
@@ -127,7 +127,7 @@ class Board:
 
 def conditions_of(record: Record) -> dict[str, Any]:
     inputs = record.inputs
-    protocol = {name.replace("_", " "): value for name, value in asdict(inputs.protocol).items()}
+    protocol = {name.replace("_", " "): value for name, value in inputs.protocol.stated.items()}
     return {
         "data": inputs.fingerprint,
         "split": inputs.split,
@@ -181,7 +181,7 @@ def _in_order(rows: Sequence[Row], rank_by: str) -> tuple[Row, ...]:
 def differences(board: Board, other: Board) -> list[str]:
     """What keeps a board apart from another."""
     mine, theirs = board.conditions, other.conditions
-    names = [name for name in mine if mine[name] != theirs[name]]
+    names = [name for name in mine | theirs if mine.get(name) != theirs.get(name)]
     explained = {"data", "split", "scored on", "repeats"} & set(names)
     hidden = {"split contents"} if explained else set()
     return [name for name in names if name not in hidden and not (name == "weights" and "backbone" in names)]

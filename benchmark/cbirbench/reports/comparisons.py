@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from cbirbench.registry.parameters import shown
 from cbirbench.reports.boards import Board, Row
-from cbirbench.reports.notes import LEVEL_MARK, all_notes, title
+from cbirbench.reports.notes import LEVEL_MARK, all_notes, backbone_of, title
 from cbirbench.reports.sheets import Cell, Figure, Sheet
 
 _HEADINGS = {"map": "MAP", "dice": "Dice", "classifier-accuracy": "own classifier"}
@@ -68,7 +68,7 @@ def overview_sheets(boards: Sequence[Board]) -> list[Sheet]:
     for board in boards:
         inputs = board.first.inputs
         if board.ranked and inputs.scored_on == "test":
-            alike[inputs.protocol.name, inputs.protocol.backbone, inputs.tuning].append(board)
+            alike[inputs.protocol.name, backbone_of(inputs.protocol), inputs.tuning].append(board)
     sheets = []
     for (protocol, backbone, tuning), members in alike.items():
         columns = [(board, bits) for board in members for bits in lengths_of(board.rows)]

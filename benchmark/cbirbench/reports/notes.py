@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 
+from cbirbench.api.task import Protocol
 from cbirbench.data.console import counted
 from cbirbench.reports.boards import Board, Row
 from cbirbench.scoring.statistics import FEWEST_GROUPS
@@ -22,11 +23,18 @@ def title(board: Board) -> str:
     )
 
 
+def backbone_of(protocol: Protocol) -> str:
+    """Its name, and how it is read."""
+    depths = f"{protocol.depths} depths" * (protocol.depths > 1)
+    how = ", ".join(filter(None, [depths, f"averaged over {protocol.average}" * (protocol.average != "none")]))
+    return protocol.backbone + f" ({how})" * bool(how)
+
+
 def board_notes(board: Board) -> list[str]:
     row = board.rows[0]
     protocol, metrics = row.first.inputs.protocol, row.metrics
     notes = [
-        f"{protocol.backbone} at {protocol.image_size} px, augmentation {protocol.augment}, {protocol.epochs} "
+        f"{backbone_of(protocol)} at {protocol.image_size} px, augmentation {protocol.augment}, {protocol.epochs} "
         f"epochs, batch {protocol.batch_size}, rate {protocol.learning_rate:g}. "
         f"{metrics['queries']:,.0f} queries against "
         f"{metrics['database_size']:,.0f} images; {metrics['queries_left_out']:,.3g} left out for having nothing "

@@ -10,6 +10,8 @@ import numpy as np
 from cbirbench.data.digests import digest
 from cbirbench.reports.boards import Board, Row
 
+_SMALLEST_NORM = 1e-12  # where a gradient of 0 is drawn
+
 
 @dataclass(frozen=True)
 class Series:
@@ -65,6 +67,14 @@ def _losses(row: Row) -> Series:
     return _series(row.label, row.bits, np.arange(len(loss)) + 1, (loss - loss.min()) / (np.ptp(loss) or 1))
 
 
+def _gradient_norms(board: Board) -> Iterator[Series]:
+    """Of the last stage, for the rows that recorded them."""
+    for row in board.rows:
+        if all(r.losses and len(r.gradient_norms) == len(r.losses[-1]) for r in row.records):
+            norms = np.mean([record.gradient_norms for record in row.records], axis=0)
+            yield _series(row.label, row.bits, np.arange(len(norms)) + 1, np.log10(norms.clip(_SMALLEST_NORM)).round(3))
+
+
 def _sweeps(board: Board) -> Iterator[Plot]:
     lines: dict[tuple[str, str], dict[str, list[tuple[float, float]]]] = defaultdict(lambda: defaultdict(list))
     for row in board.rows:
@@ -103,6 +113,7 @@ def plots_of(board: Board) -> list[Plot]:
         Plot("quality-cost", "Quality against cost", "seconds to train and encode", "MAP", costs, True, markers=True),
         Plot("roc", "ROC", "false positive rate", "true positive rate", roc),
         Plot("loss", "Training loss", "epoch", "loss, scaled to its own range", losses),
+        Plot("gradient", "Gradient norm", "epoch", "log10 of the norm", list(_gradient_norms(board))),
         *_sweeps(board),
     ]
     return [plot for plot in plots if plot.series]

@@ -13,6 +13,7 @@ from cbirbench.reports.notes import board_notes, row_notes
 from cbirbench.results.record import Record
 
 PHASES = ("train", "encode", "index", "search")
+_BUDGET = ("backbone", "image_size", "augment", "epochs", "batch_size", "depths", "average")
 _NESTED = ("by_class", "intervals")
 
 
@@ -46,10 +47,7 @@ def summary(board: Board, row: Row) -> dict[str, Any]:
         "scored_on": inputs.scored_on,
         "sweep": inputs.swept,
         "tuning_trials": inputs.tuning,
-        **{
-            name: getattr(inputs.protocol, name)
-            for name in ("backbone", "image_size", "augment", "epochs", "batch_size")
-        },
+        **{name: getattr(inputs.protocol, name) for name in _BUDGET},
         "board": board.key,
         "hardware": row.hardware,
         "notes": " ".join([*(f"{row.label}: {note}." for note in row_notes(row)), *board_notes(board)[1:]]),

@@ -1,7 +1,7 @@
 """One run's record. docs/results.md describes the stored form."""
 
 import zlib
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from typing import Any
 from zipfile import BadZipFile
@@ -44,7 +44,7 @@ class Inputs:
 
     @cached_property
     def key(self) -> str:
-        return digest(asdict(self))
+        return digest(asdict(self) | {"protocol": self.protocol.stated})
 
 
 @dataclass(frozen=True)
@@ -101,6 +101,7 @@ class Record:
     libraries: dict[str, str]
     finished: str  # UTC, ISO 8601
     format: int = FORMAT
+    gradient_norms: list[float] = field(default_factory=list)  # at the end of each epoch of the last stage
 
     @property
     def label(self) -> str:

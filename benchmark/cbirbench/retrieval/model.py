@@ -62,7 +62,7 @@ def find_run(store: Store, wanted: str) -> Record:
 
 def save_model(store: Store, record: Record, weights_file: Path | None, folder: Path) -> None:
     protocol = record.inputs.protocol
-    weights = Weights(protocol.backbone, protocol.weights, record.task.feature_dim)
+    weights = Weights.of(protocol, record.task)
     if not weights.file.exists() and find_weights(protocol.backbone, weights_file).hash != weights.hash:
         raise InputError(f"This run used other weights for {protocol.backbone}. Give their file with --weights.")
     shutil.copyfile(weights.file, folder / "backbone.safetensors")
@@ -90,9 +90,7 @@ class Model:
         if recipe.source != inputs["source"]:
             tell(f"The source of {inputs['method']} has changed since this model was trained.")
         self.device = torch.device(choose(device, "float32")[0])
-        self.weights = Weights(
-            self.protocol.backbone, self.protocol.weights, task.feature_dim, str(folder / "backbone.safetensors")
-        )
+        self.weights = Weights.of(self.protocol, task, str(folder / "backbone.safetensors"))
         context = RunContext(
             task, self.protocol, inputs["repeat"], self.weights, "float32", Stopwatch(self.device, "", False)
         )
@@ -105,7 +103,7 @@ class Model:
 
     @cached_property
     def _backbone(self) -> Backbone:
-        return Backbone(self.weights.backbone, self.weights.file)
+        return self.weights.load()
 
     def _pretrained(self, pixels: Rows, view: View) -> np.ndarray:
         return predict(TrainableTrunk(self._backbone, view), pixels, self.device, None)

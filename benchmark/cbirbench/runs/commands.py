@@ -25,6 +25,8 @@ def command_for(experiment: Experiment, title: str, recipe: Recipe, inputs: Inpu
         "protocol": protocol.name,
         "backbone": protocol.backbone,
         "weights": experiment.weights and "FILE",
+        "depths": protocol.stated.get("depths"),
+        "average": protocol.stated.get("average"),
         "image-size": protocol.image_size,
         "augment": protocol.augment,
         "epochs": protocol.epochs,

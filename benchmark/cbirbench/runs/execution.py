@@ -105,6 +105,7 @@ def _execute(spec: RunSpec, seat: Seat, checkpoints: Path | None, report: Report
         context.losses,
         _libraries(),
         datetime.now(UTC).isoformat(timespec="microseconds"),
+        gradient_norms=context.gradient_norms,
     )
     arrays = RunArrays(split.train, split.database, split.queries, database_codes, query_codes)
     state = {} if inputs.trial else {name: np.asarray(value) for name, value in encoder.state().items()}

@@ -19,6 +19,7 @@ from cbirbench.training.weights import DEFAULT_BACKBONE
 _CHOICES = {
     "protocol": PROTOCOLS,
     "augment": AUGMENTATIONS,
+    "average": AUGMENTATIONS,
     "score_on": ("test", "validation"),
     "executor": ("local", "ray"),
 }
@@ -57,6 +58,8 @@ class Experiment:
     shard: str = "1/1"
     retime: bool = False
     out: Path = Path("results")
+    depths: int = 1
+    average: str = "none"
 
     @classmethod
     def from_options(cls, options: Mapping[str, Any]) -> "Experiment":
@@ -95,7 +98,7 @@ class Experiment:
         if self.retime and (self.executor != "local" or (self.jobs or 1) > 1):
             raise InputError("--retime times runs alone, on this machine. Leave out --jobs and --executor.")
         if self.protocol == "frozen" and self.augment not in (None, "none"):
-            raise InputError("The frozen protocol has no augmentation. Leave --augment out, or use finetune.")
+            raise InputError("The frozen protocol has no augmentation. Use --average for flips and turns, or finetune.")
 
     @property
     def sweeps(self) -> bool:

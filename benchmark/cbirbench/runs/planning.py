@@ -122,7 +122,7 @@ def setting_for(experiment: Experiment, registry: Registry, chooser: Chooser = c
     device, precision = chooser(experiment.device, experiment.precision)
     dataset = registry.dataset(experiment.dataset)
     items = list_items(dataset, experiment.data_dir, experiment.group_from)
-    weights = find_weights(experiment.backbone, experiment.weights)
+    weights = find_weights(experiment.backbone, experiment.weights, experiment.depths, experiment.average)
     catalogue = prepare(dataset, items, experiment.image_size, experiment.group_from is not None)
     name, scored_on = experiment.split or split_names(catalogue)[0], str(experiment.score_on)
     splits = [
@@ -138,6 +138,8 @@ def setting_for(experiment: Experiment, registry: Registry, chooser: Chooser = c
         experiment.epochs or dataset.epochs,
         experiment.batch_size,
         dataset.learning_rate,
+        experiment.depths,
+        experiment.average,
     )
     tell(
         f"{catalogue.title}: {len(catalogue):,} images in {len(catalogue.classes):,} classes; "

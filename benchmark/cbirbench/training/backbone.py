@@ -8,19 +8,31 @@ import torch
 from safetensors import SafetensorError
 from safetensors.torch import load_file
 from torch import Tensor, nn
+from torch.nn import functional
 
 from cbirbench.api.errors import InputError
 from cbirbench.api.images import Images, Rows, View
 from cbirbench.api.loss import Trunk
+from cbirbench.training.cpu import use_fast_linear
+
+_FLIPS: list[tuple[int, ...]] = [(), (3,), (2,), (2, 3)]
+_MOVES: dict[str, list[tuple[tuple[int, ...], bool]]] = {  # the axes to mirror, and whether to transpose them then
+    "none": [((), False)],
+    "flip": [(axes, False) for axes in _FLIPS[:2]],
+    "flip-turn": [(axes, turn) for axes in _FLIPS for turn in (False, True)],
+}
 
 
 class Backbone(nn.Module):
-    """From (B, 1 or 3, height, width) in 0..1 to the last (B, channels, h, w) map."""
+    """From (B, 1 or 3, height, width) in 0..1 to a (B, channels, h, w) map: the last, or those of several depths.
+
+    In evaluation mode, the map is the mean over the moves that `average` names, each moved back.
+    """
 
     mean: Tensor
     std: Tensor
 
-    def __init__(self, name: str, file: Path) -> None:
+    def __init__(self, name: str, file: Path, depths: int = 1, average: str = "none") -> None:
         import timm
 
         super().__init__()
@@ -34,6 +46,8 @@ class Backbone(nn.Module):
             except TypeError:  # it takes only the size that it was trained at
                 self.model, self.fixed_size = timm.create_model(name, num_classes=0), self.native_size
         self._load(name, file)
+        use_fast_linear(self.model)
+        self.moves, self.stages = _MOVES[average], self._stages(name, depths)
         self.register_buffer("mean", torch.tensor(config.mean).view(1, -1, 1, 1))
         self.register_buffer("std", torch.tensor(config.std).view(1, -1, 1, 1))
 
@@ -58,6 +72,15 @@ class Backbone(nn.Module):
             )
         self.model.load_state_dict(state, strict=False)
 
+    def _stages(self, name: str, depths: int) -> list[int]:
+        """Evenly spaced blocks or stages that end with the last, or none if only the model's output is wanted."""
+        if depths == 1:
+            return []
+        count = len(self.model.feature_info) if hasattr(self.model, "forward_intermediates") else 1
+        if depths > count:
+            raise InputError(f"--depths {depths} is too many: {name} offers its features at {count}.")
+        return [math.ceil(count * depth / depths) - 1 for depth in range(1, depths + 1)]
+
     def channels(self) -> int:
         with torch.no_grad():
             return self.eval()(torch.zeros(1, 3, self.native_size, self.native_size)).shape[1]
@@ -65,7 +88,20 @@ class Backbone(nn.Module):
     def forward(self, pixels: Tensor) -> Tensor:
         if self.fixed_size:
             pixels = nn.functional.interpolate(pixels, self.fixed_size, mode="bilinear", antialias=True)
-        normalised = ((pixels - self.mean) / self.std).contiguous(memory_format=torch.channels_last)
+        normalised = (pixels - self.mean) / self.std
+        if self.training or len(self.moves) == 1:
+            return self._map(normalised)
+        total: Any = 0
+        for axes, turn in self.moves:
+            moved = normalised.flip(axes)
+            total += (self._map(moved.mT).mT if turn else self._map(moved)).flip(axes)
+        return (total / len(self.moves)).contiguous(memory_format=torch.channels_last)
+
+    def _map(self, normalised: Tensor) -> Tensor:
+        normalised = normalised.contiguous(memory_format=torch.channels_last)
+        if self.stages:
+            maps = self.model.forward_intermediates(normalised, intermediates_only=True)
+            return _joined([maps[stage] for stage in self.stages])
         output = self.model.forward_features(normalised)
         if output.ndim == 3:  # a transformer's tokens
             patches = output[:, getattr(self.model, "num_prefix_tokens", 0) :]
@@ -73,23 +109,43 @@ class Backbone(nn.Module):
         return output.permute(0, 3, 1, 2) if getattr(self.model, "output_fmt", "") == "NHWC" else output
 
 
-class TrainableTrunk(Trunk):
-    def __init__(self, backbone: nn.Module, view: View) -> None:
+def _joined(maps: list[Tensor]) -> Tensor:
+    """Depths differ in scale and size, so each is normalised at each position, then pooled to the last one's grid."""
+    grid, parts = maps[-1].shape[2:], []
+    for values in maps:
+        values = functional.layer_norm(values.permute(0, 2, 3, 1), values.shape[1:2]).permute(0, 3, 1, 2)
+        parts.append(values if values.shape[2:] == grid else functional.adaptive_avg_pool2d(values, (*grid,)))
+    return torch.cat(parts, dim=1)
+
+
+class Pooling(nn.Module):
+    """From a (B, h, w, channels) map to a view of it."""
+
+    def __init__(self, view: View) -> None:
         super().__init__()
-        self.backbone, self.view = backbone, view
+        self.view = view
 
-    def inputs(self, images: Images) -> Rows:
-        return images.pixels()
-
-    def forward(self, pixels: Tensor) -> Tensor:
-        values = self.backbone(pixels).float()
+    def forward(self, values: Tensor) -> Tensor:
         if self.view.pooling == "map":
-            return values.permute(0, 2, 3, 1)
+            return values
+        values = values.permute(0, 3, 1, 2)
         mean = values.mean(dim=(2, 3))
         if self.view.pooling == "mean":
             return mean
         variance = (values - mean[..., None, None]).square().mean(dim=(2, 3))
         return torch.stack([mean, (variance + 1e-5).sqrt()], dim=1)  # a 1 x 1 map keeps a finite gradient
+
+
+class TrainableTrunk(Trunk):
+    def __init__(self, backbone: nn.Module, view: View) -> None:
+        super().__init__()
+        self.backbone, self.pooling = backbone, Pooling(view)
+
+    def inputs(self, images: Images) -> Rows:
+        return images.pixels()
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        return self.pooling(self.backbone(pixels).float().permute(0, 2, 3, 1))
 
 
 class CachedTrunk(Trunk):

@@ -14,7 +14,7 @@ from cbirbench.api.images import Rows, View
 from cbirbench.api.loss import Loss, Trunk
 from cbirbench.api.task import Protocol, Task
 from cbirbench.training import feeding, loop
-from cbirbench.training.backbone import Backbone, CachedTrunk, TrainableTrunk
+from cbirbench.training.backbone import CachedTrunk, TrainableTrunk
 from cbirbench.training.stopwatch import Stopwatch
 from cbirbench.training.weights import Weights
 
@@ -30,12 +30,13 @@ class RunContext(Context):
     checkpoints: Path | None = None
     report: Callable[[float], None] = lambda stages_done: None
     losses: list[list[float]] = field(default_factory=list)  # for each stage, the mean of each epoch
+    gradient_norms: list[float] = field(default_factory=list)  # of the latest stage
 
     def trunk(self, view: View) -> Trunk:
         if self.protocol.frozen:
             return CachedTrunk(view)
         with self.stopwatch.paused():
-            return TrainableTrunk(Backbone(self.weights.backbone, self.weights.file), view)
+            return TrainableTrunk(self.weights.load(), view)
 
     def train(
         self,
@@ -69,7 +70,9 @@ class RunContext(Context):
             seed=(self.seed, number),
         )
         file = self.checkpoints and self.checkpoints / f"stage-{number}.safetensors"
-        self.losses.append(loop.train(stage, self.stopwatch, file, lambda share: self.report(number + share)))
+        history = loop.train(stage, self.stopwatch, file, lambda share: self.report(number + share))
+        self.losses.append(history.losses)
+        self.gradient_norms = history.gradient_norms
 
     def predict(
         self, network: nn.Module, inputs: Rows | np.ndarray, pick: Callable[[Any], Tensor] | None = None

@@ -1,4 +1,4 @@
-"""Two things that make training on pixels about twice as fast on a processor."""
+"""What makes work on pixels about twice as fast on a processor."""
 
 import ctypes
 import platform
@@ -74,3 +74,18 @@ def fast_depthwise(network: nn.Module) -> Iterator[None]:
     finally:
         for layer in layers:
             del vars(layer)["forward"]
+
+
+def _linear_forward(layer: nn.Linear, x: Tensor) -> Tensor:
+    if x.ndim < 3 or not x.is_cpu or x.dtype != torch.float32 or torch.is_grad_enabled():
+        return nn.Linear.forward(layer, x)
+    column = x.reshape(1, -1, 1, x.shape[-1]).permute(0, 3, 1, 2)
+    output = torch.mkldnn_convolution(column, layer.weight[:, :, None, None], layer.bias, (0, 0), (1, 1), (1, 1), 1)
+    return output.permute(0, 2, 3, 1).reshape(*x.shape[:-1], -1)
+
+
+def use_fast_linear(network: nn.Module) -> None:
+    """Encode tokens with oneDNN's 1 x 1 convolution, since MKL's float32 product is slow on AMD processors."""
+    for layer in network.modules():
+        if type(layer) is nn.Linear and torch.backends.mkldnn.is_available():
+            vars(layer)["forward"] = partial(_linear_forward, layer)

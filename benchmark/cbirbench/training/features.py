@@ -1,13 +1,14 @@
 """The feature cache: the pretrained backbone runs once a dataset, for every method, bit length and repeat."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Iterable
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
 from time import perf_counter
 
 import numpy as np
+from torch import Tensor
 
 from cbirbench.api.images import Rows, View
 from cbirbench.data.cache import section_folder
@@ -16,14 +17,15 @@ from cbirbench.data.console import tell
 from cbirbench.data.digests import digest
 from cbirbench.data.files import made_once
 from cbirbench.scoring.threads import cores
-from cbirbench.training.backbone import Backbone, TrainableTrunk
+from cbirbench.training.backbone import Pooling, TrainableTrunk
+from cbirbench.training.cpu import reusing_memory
 from cbirbench.training.devices import torch_threads
 from cbirbench.training.feeding import evaluated
 from cbirbench.training.stopwatch import Stopwatch
 from cbirbench.training.weights import Weights
 
 _VERSION = 2
-_SAMPLE = 256
+_SAMPLE, _SAMPLE_SECONDS = 256, 5.0
 
 
 class FeatureRows(Rows):
@@ -46,25 +48,46 @@ def cached_features(
     stored = View("mean-std") if view.pooling == "mean" else view  # one pass serves both
     pace_name = f"pace-{digest([clock.hardware, clock.shared])}"
 
-    def timed(count: int, keep: Callable[[memoryview], object], pace: Path) -> tuple[int, ...]:
-        trunk = TrainableTrunk(Backbone(weights.backbone, weights.file), stored)
+    def folder_of(view: View) -> Path:
+        key = [_VERSION, catalogue.pixel_digest, catalogue.image_size, asdict(weights), asdict(view), clock.device.type]
+        return section_folder("features") / digest(key)
+
+    def timed(count: int, pace: Path, folder: Path | None = None) -> None:
+        trunk = TrainableTrunk(weights.load(), stored)
         pixels = catalogue.images.pixels(catalogue.image_size, np.arange(count))
-        shape = next(evaluated(trunk, pixels, clock.device)).shape[1:]  # also a warm-up
-        start = perf_counter()
-        for batch in evaluated(trunk, pixels, clock.device):
-            keep(batch.cpu().contiguous().numpy().data)
-        pace.write_text(str((perf_counter() - start) / count))
-        return count, *shape
+        next(evaluated(trunk, pixels, clock.device))  # a warm-up
+        start, done, batches = perf_counter(), 0, evaluated(trunk, pixels, clock.device)
+        with reusing_memory():
+            if folder:
+                done = _write(batches, folder)
+            for batch in batches:
+                done += len(batch.cpu())
+                if perf_counter() - start > _SAMPLE_SECONDS:
+                    break
+        pace.write_text(str((perf_counter() - start) / done))
 
     def compute(folder: Path) -> None:
-        tell(f"Running {weights.backbone} over {len(catalogue):,} images, once")
         folder.mkdir()
+        if (maps := folder_of(View("map"))).exists():
+            _write(
+                evaluated(Pooling(stored), FeatureRows(maps, np.arange(len(catalogue)), False), clock.device), folder
+            )
+            return
+        tell(f"Running {weights.backbone} over {len(catalogue):,} images, once")
         # Other workers soon wait for these features, so take their cores. That pace is no worker's own.
-        with (folder / "features").open("wb") as file, torch_threads(cores() if clock.shared else None):
-            shape = timed(len(catalogue), file.write, folder / ("pace-with-all-cores" if clock.shared else pace_name))
-        (folder / "shape.json").write_text(json.dumps(shape))
+        with torch_threads(cores() if clock.shared else None):
+            timed(len(catalogue), folder / ("pace-with-all-cores" if clock.shared else pace_name), folder)
 
-    key = [_VERSION, catalogue.pixel_digest, catalogue.image_size, asdict(weights), asdict(stored), clock.device.type]
-    folder = made_once(section_folder("features") / digest(key), compute)
-    pace = made_once(folder / pace_name, partial(timed, min(_SAMPLE, len(catalogue)), len))
+    folder = made_once(folder_of(stored), compute)
+    pace = made_once(folder / pace_name, partial(timed, min(_SAMPLE, len(catalogue))))
     return FeatureRows(folder, rows, stored != view), float(pace.read_text()) * len(rows)
+
+
+def _write(batches: Iterable[Tensor], folder: Path) -> int:
+    count = 0
+    with (folder / "features").open("wb") as file:
+        for batch in batches:
+            count += len(batch)
+            file.write(batch.cpu().contiguous().numpy().data)
+    (folder / "shape.json").write_text(json.dumps([count, *batch.shape[1:]]))
+    return count

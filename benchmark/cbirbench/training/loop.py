@@ -16,7 +16,7 @@ from cbirbench.api.errors import RunError
 from cbirbench.api.images import Rows
 from cbirbench.api.loss import Batch, Loss, Outputs, Scheduled
 from cbirbench.training import cpu
-from cbirbench.training.checkpoints import Checkpoint
+from cbirbench.training.checkpoints import Checkpoint, History
 from cbirbench.training.feeding import Feed, as_input, augmented, epoch_batches, evaluated
 from cbirbench.training.graphs import Replayed, Step
 from cbirbench.training.seeding import seed_everything
@@ -83,6 +83,14 @@ class _Step:
         self.optimiser.step()
         return value.detach().reshape(())
 
+    def gradient_norm(self) -> float:
+        """Over all of the network's parameters, at the latest update."""
+        gradients = [p.grad for p in self.stage.network.parameters() if p.grad is not None]
+        norm = nn.utils.get_total_norm(gradients).item()
+        if not math.isfinite(norm):
+            raise RunError("the gradient became NaN or infinite, although the loss did not")
+        return norm
+
     def embed(self) -> Outputs:
         batches = [_in_float32(out) for out in evaluated(self.stage.network, self.stage.inputs, self.device)]
         return Outputs(*(torch.cat(field) for field in zip(*(vars(b).values() for b in batches), strict=True)))
@@ -94,8 +102,8 @@ def _in_float32(outputs: Any) -> Outputs:
     return Outputs(outputs.features.float(), outputs.z.float(), outputs.h.float())
 
 
-def train(stage: Stage, stopwatch: Stopwatch, file: Path | None, report: Callable[[float], None]) -> list[float]:
-    """Train, resuming from `file` if it exists, and return the mean loss of each epoch.
+def train(stage: Stage, stopwatch: Stopwatch, file: Path | None, report: Callable[[float], None]) -> History:
+    """Train, resuming from `file` if it exists.
 
     Each epoch is seeded afresh, so a resumed training ends exactly as an unbroken one does.
     """
@@ -103,7 +111,7 @@ def train(stage: Stage, stopwatch: Stopwatch, file: Path | None, report: Callabl
     step = _Step(stage, device)
     checkpoint = file and Checkpoint(file, step.modules, step.optimiser)
     with stopwatch.paused():
-        losses, seconds = checkpoint.restore() if checkpoint else ([], 0.0)
+        history, seconds = checkpoint.restore() if checkpoint else (History(), 0.0)
     start, saved = stopwatch.now(), monotonic()
     stopwatch.charge(seconds)
     with ExitStack() as stack:
@@ -112,17 +120,18 @@ def train(stage: Stage, stopwatch: Stopwatch, file: Path | None, report: Callabl
             stack.enter_context(cpu.fast_depthwise(stage.network))
         resident = all(feed.resident is not None for feed in (step.inputs, step.masks) if feed is not None)
         update = Replayed(step, step.modules) if device.type == "cuda" and resident else step
-        for epoch in range(len(losses), stage.epochs):
+        for epoch in range(len(history.losses), stage.epochs):
             if isinstance(update, Replayed) and type(stage.loss).start_epoch is not Loss.start_epoch:
                 update.forget()
-            losses.append(_epoch(step, update, epoch, report))
+            history.losses.append(_epoch(step, update, epoch, report))
+            history.gradient_norms.append(step.gradient_norm())
             if checkpoint and monotonic() - saved >= CHECKPOINT_SECONDS:
                 with stopwatch.paused():
-                    checkpoint.save(losses, stopwatch.now() - start)
+                    checkpoint.save(history, stopwatch.now() - start)
                 saved = monotonic()
     step.optimiser.zero_grad()
     seed_everything(*stage.seed)
-    return losses
+    return history
 
 
 def _epoch(step: _Step, update: Step, epoch: int, report: Callable[[float], None]) -> float:

@@ -2,38 +2,60 @@
 
 import json
 import shutil
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from cbirbench.api.errors import InputError
+from cbirbench.api.task import Protocol, Task
 from cbirbench.data.cache import section_folder
 from cbirbench.data.console import tell
 from cbirbench.data.digests import digest, file_digest
 from cbirbench.data.files import made_once
+
+if TYPE_CHECKING:
+    from cbirbench.training.backbone import Backbone
 
 DEFAULT_BACKBONE = "mobilenetv2_100.ra_in1k"
 
 
 @dataclass(frozen=True)
 class Weights:
+    """A pretrained backbone, and how its features are read."""
+
     backbone: str  # timm's full name
     hash: str
     channels: int
     elsewhere: str = ""  # a copy outside the cache
+    depths: int = 1
+    average: str = "none"
+
+    @classmethod
+    def of(cls, protocol: Protocol, task: Task, elsewhere: str = "") -> "Weights":
+        return cls(protocol.backbone, protocol.weights, task.feature_dim, elsewhere, protocol.depths, protocol.average)
 
     @property
     def file(self) -> Path:
         return Path(self.elsewhere) if self.elsewhere else section_folder("weights") / f"{self.hash}.safetensors"
 
+    def load(self) -> "Backbone":
+        from cbirbench.training.backbone import Backbone
 
-def find_weights(backbone: str, file: Path | None) -> Weights:
+        return Backbone(self.backbone, self.file, self.depths, self.average)
+
+
+def find_weights(backbone: str, file: Path | None, depths: int = 1, average: str = "none") -> Weights:
     """From `file`, or else from the Hugging Face hub. Once they are cached, timm is not even imported."""
     if file is not None and not file.is_file():
         raise InputError(f"--weights {file} is not a file. Give the backbone's model.safetensors.")
     entry = section_folder("weights") / f"{digest([backbone, file and file_digest(file)])}.json"
-    return Weights(**json.loads(made_once(entry, partial(_admit, backbone, file)).read_bytes()))
+    weights = Weights(**json.loads(made_once(entry, partial(_admit, backbone, file)).read_bytes()))
+    if depths > 1:
+        weights = replace(weights, depths=depths)
+        width = made_once(entry.with_suffix(f".{depths}"), lambda new: new.write_text(str(weights.load().channels())))
+        weights = replace(weights, channels=int(width.read_text()))
+    return replace(weights, average=average)
 
 
 def _admit(backbone: str, file: Path | None, entry: Path) -> None:
