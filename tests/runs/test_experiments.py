@@ -7,6 +7,8 @@ from pathlib import Path
 import pytest
 
 import cbirbench
+from cbirbench.reports.boards import boards_of
+from cbirbench.reports.plots import plots_of
 from cbirbench.results.store import Store
 from cbirbench.runs import progress
 from support import picture, save
@@ -29,7 +31,7 @@ def test_all_runs_every_method_that_does_not_decline(bench, flags):
     assert everything - {row["method"] for row in rows} == {"dtq"} and "dtq, 8 bits declines" in ended.err
     real = {row["method"]: row for row in rows if row["bits"] is None}
     assert (
-        sorted(real) == ["classifier", "pretrained", "sre-cbir", "sre-cbir-plain", "supcon"] and len(rows) == 2 * 17 + 5
+        sorted(real) == ["classifier", "pretrained", "sre-cbir", "sre-cbir-plain", "supcon"] and len(rows) == 2 * 18 + 5
     )
     assert real["sre-cbir"]["bytes_per_image"] == 4096 and "activation maps" in real["sre-cbir"]["notes"]
     assert "from scratch" in real["sre-cbir-plain"]["notes"] and "classifier-f1" in real["sre-cbir"]["by_class"]["a"]
@@ -164,3 +166,13 @@ def test_progress_gives_the_time_left_and_points_to_frozen_if_that_is_hours(benc
         errors.count("--protocol frozen runs the backbone only once") == 1 and "hours left for the whole grid" in errors
     )
     assert "runs the backbone only once" not in bench("run", "--methods", "dsh,csq", *flags).err
+
+
+def test_each_sweep_is_plotted_whole_with_its_gradient_norms(small):
+    for sweep in ({"haqdh.beta": [0.2, 0.45]}, {"haqdh.gamma": [0.1, 0.3, 0.5]}):
+        cbirbench.run(["haqdh"], set=sweep, **small)
+    (board,) = boards_of(Store(Path("results")).records())
+    drawn = {plot.x_label: plot.series[0].x for plot in plots_of(board) if plot.name.startswith("sweep")}
+    assert drawn == {"beta": [0.2, 0.45], "gamma": [0.1, 0.3, 0.5]}
+    (gradients,) = (plot.series for plot in plots_of(board) if plot.name == "gradient")
+    assert [line.x for line in gradients] == [[1, 2]] * 5
