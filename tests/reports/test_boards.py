@@ -2,9 +2,13 @@ import csv
 from pathlib import Path
 
 import pytest
+from scipy.stats import ttest_rel
 
 import cbirbench
 from cbirbench.reports import escaping
+from cbirbench.reports.boards import boards_of
+from cbirbench.reports.comparisons import ablation_sheets
+from cbirbench.results.store import Store
 from support import FLAT, class_folders, loss_plugin
 
 
@@ -67,3 +71,13 @@ def test_names_stay_text(small, tmp_path):
         row = next(csv.DictReader(file))
     assert (row["method"], row["dataset"], row["class"]) == ("'=a|<b>", "'@home/", "'=1+1")
     assert escaping.markdown("a_b _c_ [x](y)\n\x1b") == r"a_b \_c\_ \[x\](y) "
+
+
+def test_an_ablations_interval_is_the_paired_t_interval_for_one_repeat_of_single_images(small):
+    cbirbench.run(["lsh", "dsh"], [4], **small)
+    (board,) = boards_of(Store(Path("results")).records())
+    scores = {row.label: row.first.scores.by_query.select(["map"])[0] for row in board.rows}
+    low, high = ttest_rel(scores["dsh"], scores["lsh"]).confidence_interval()
+    base, changed = ablation_sheets(board, [["lsh", "dsh"]])[0].rows
+    assert base[-2:] == [None, None] and changed[-2].value == pytest.approx((low + high) / 2, abs=1e-6)
+    assert high - low > 0.01 and changed[-1] == f"{low:+.4f} to {high:+.4f}"

@@ -59,6 +59,11 @@ class Row:
         splits_differ = len({record.inputs.split_digest for record in self.records}) > 1
         return estimate(values, groups, splits_differ * len(groups[0]) / self.first.task.train_size)
 
+    def minus(self, other: "Row", metric: str) -> Estimate:
+        """The difference from another row of its board, query by query."""
+        mine, theirs = ([record.scores.by_query.select([metric]) for record in row.records] for row in (self, other))
+        return self.estimate([a - b for a, b in zip(mine, theirs, strict=True)])
+
     def seconds(self, phase: str) -> float:
         return fmean(getattr(record.timings, f"{phase}_seconds") for record in self.records)
 
@@ -119,10 +124,8 @@ class Board:
         """Whether a paired test fails to tell it from the best of its peers. None if there is no test."""
         if self.rank(row) is None or self.rank_by not in row.intervals:
             return None
-        peers, metric = self.peers(row), [self.rank_by]
-        pairs = zip(peers[0].records, row.records, strict=True)
-        gaps = [best.scores.by_query.select(metric) - mine.scores.by_query.select(metric) for best, mine in pairs]
-        return not row.estimate(gaps).differs_from_zero(len(peers))[0]
+        peers = self.peers(row)
+        return not row.minus(peers[0], self.rank_by).differs_from_zero(len(peers))[0]
 
 
 def conditions_of(record: Record) -> dict[str, Any]:

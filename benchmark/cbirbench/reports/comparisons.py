@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from math import isnan
 
 from cbirbench.registry.parameters import shown
 from cbirbench.reports.boards import Board, Row
@@ -114,14 +115,22 @@ def _ablation(board: Board, labels: Sequence[str]) -> Sheet:
         base = found.get((labels[0], own.bits)) or next(row for row in found.values() if row.label == labels[0])
         cells: list[Cell] = [name_of(own), _what_differs(base, own)]
         for bits in lengths:
-            mine, theirs = (figure_of(board, found.get((name, bits))) for name in (label, labels[0]))
-            best = max(row.metrics.get("map", 0) for row in found.values() if row.bits == bits)
-            gap = Figure(mine.value - theirs.value, form="+.4f") if mine and theirs and label != labels[0] else None
-            cells += [mine and Figure(mine.value, mine.deviation, board.ranked and mine.value == best), gap]
+            row, first = (found.get((name, bits)) for name in (label, labels[0]))
+            mine, best = figure_of(board, row), max(r.metrics.get("map", 0) for r in found.values() if r.bits == bits)
+            cells.append(mine and Figure(mine.value, mine.deviation, board.ranked and mine.value == best))
+            cells += _change(first, row)
         rows.append(cells)
-    spans = ["", "", *(length_heading(bits) for bits in lengths for _ in range(2))]
-    header = ["row", f"differs from {labels[0]} in", *["MAP", "change"] * len(lengths)]
-    return Sheet(f"Ablation of {labels[0]}. {title(board)}", header, rows, spans=spans)
+    spans = ["", "", *(length_heading(bits) for bits in lengths for _ in range(3))]
+    header = ["row", f"differs from {labels[0]} in", *["MAP", "change", "95% interval"] * len(lengths)]
+    note = "Each interval is of the change, query by query, and makes no allowance for the number of rows."
+    return Sheet(f"Ablation of {labels[0]}. {title(board)}", header, rows, [note], spans)
+
+
+def _change(base: Row | None, row: Row | None) -> list[Cell]:
+    if base is None or row is None or row is base or "map" not in base.metrics.keys() & row.metrics.keys():
+        return [None, None]
+    change, margin = row.metrics["map"] - base.metrics["map"], row.minus(base, "map").margin().item()
+    return [Figure(change, form="+.4f"), None if isnan(margin) else f"{change - margin:+.4f} to {change + margin:+.4f}"]
 
 
 def _what_differs(base: Row, row: Row) -> str:
