@@ -116,6 +116,17 @@ def test_swapped_labels_are_caught(bench, site, size, message):
     assert ended.status == 1 and re.search(message, ended.out)
 
 
+def test_an_edited_or_missing_split_is_caught(bench, site):
+    file = site / "splits" / f"{entry_of(site, 'lsh', 8).split.digest}.npz"
+    with np.load(file) as stored:
+        arrays = dict(stored)
+    np.savez(file, **arrays | {"train": arrays["train"][:-1]})
+    assert "its rows are not those of its split" in bench("verify", site).out
+    file.unlink()
+    ended = bench("verify", site)
+    assert ended.status == 1 and file.name in ended.out
+
+
 def test_an_easier_split_is_caught_even_if_its_scores_are_true(bench, site):
     archive, entry = Archive(site), entry_of(site, "lsh", 8)
     split = replace(entry.split, queries=entry.split.queries[:100])

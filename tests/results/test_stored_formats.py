@@ -9,6 +9,7 @@ import pytest
 import cbirbench
 from cbirbench.publishing.archive import Archive
 from cbirbench.publishing.checking import read_and_check
+from cbirbench.results.record import FORMAT
 from cbirbench.results.store import Store
 from support import picture
 
@@ -41,6 +42,13 @@ def test_a_published_folder_opens_and_still_has_its_scores(sample, bench):
         "lsh",
     ]
     assert bench("publish", "--out", sample / "published").status == bench("verify", sample / "published").status == 0
+
+
+def test_a_published_folder_is_carried_whole_into_a_new_one(sample, bench):
+    assert bench("publish", sample / "published").status == bench("verify", "leaderboards").status == 0
+    for old, new in zip(Archive(sample / "published").entries(), Archive(Path("leaderboards")).entries(), strict=True):
+        assert old.record.scores.curves and new.record.to_json() == old.record.to_json() | {"format": FORMAT}
+        assert (new.id, new.split.digest) == (old.id, old.split.digest)
 
 
 def test_an_index_opens_and_searches(sample, weights):

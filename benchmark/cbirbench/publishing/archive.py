@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
+from threading import Lock
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,8 @@ from cbirbench.data.answer_key import Labelling
 from cbirbench.data.cache import cache_root
 from cbirbench.data.digests import digest
 from cbirbench.data.files import lock_for, replacing
-from cbirbench.publishing.entries import Entry, json_bytes, npz_bytes
+from cbirbench.data.splits import Split
+from cbirbench.publishing.entries import Entry, json_bytes, npz_arrays, npz_bytes, split_arrays, split_from
 from cbirbench.results.record import DAMAGE, FORMAT
 from cbirbench.scoring.threads import cores
 
@@ -36,6 +38,8 @@ class Archive:
     def __init__(self, root: Path) -> None:
         self.root = root
         self._labellings: dict[str, Labelling] = {}
+        self._splits: dict[str, Split] = {}
+        self._writing = Lock()
 
     @property
     def exists(self) -> bool:
@@ -59,7 +63,7 @@ class Archive:
         return settings
 
     def save_settings(self, settings: Settings) -> None:
-        self.write(MARKER, json.dumps(asdict(settings), indent=1, sort_keys=True).encode() + b"\n")
+        self.write(MARKER, json.dumps(asdict(settings) | {"format": FORMAT}, indent=1, sort_keys=True).encode() + b"\n")
 
     def write(self, name: str, content: bytes) -> None:
         file = self.root / name
@@ -71,7 +75,15 @@ class Archive:
         return sorted(file.stem for file in self.root.glob("records/[!.]*.json"))
 
     def entry(self, id: str) -> Entry:
-        return Entry.from_files(id, *((self.root / f"records/{id}{s}").read_bytes() for s in (".json", ".npz")))
+        text, packed = ((self.root / f"records/{id}{suffix}").read_bytes() for suffix in (".json", ".npz"))
+        return Entry.from_files(id, text, packed, self.split)
+
+    def split(self, split_digest: str) -> Split:
+        if not split_digest.isalnum():
+            raise ValueError("its split's digest is not one")
+        if split_digest not in self._splits:
+            self._splits[split_digest] = split_from(npz_arrays((self.root / f"splits/{split_digest}.npz").read_bytes()))
+        return self._splits[split_digest]
 
     def entries(self) -> Iterator[Entry]:
         for id in self.ids():
@@ -84,19 +96,24 @@ class Archive:
 
     def add_all(self, entries: Collection[tuple[Entry, Labelling]]) -> None:
         for entry, labelling in entries:
-            if not (self.root / (name := f"datasets/{entry.record.inputs.fingerprint}.npz")).exists():
-                self.write(name, npz_bytes(vars(labelling)))
+            self._write_once(f"datasets/{entry.record.inputs.fingerprint}.npz", vars(labelling))
         with ThreadPoolExecutor(2 * cores()) as pool:  # which waits on the disk as much as it compresses
             list(pool.map(self.add, [entry for entry, _ in entries]))
 
+    def _write_once(self, name: str, arrays: dict[str, Any]) -> None:
+        with self._writing:
+            if not (self.root / name).exists():
+                self.write(name, npz_bytes(arrays))
+
     def add(self, entry: Entry) -> None:
+        self._write_once(f"splits/{entry.split.digest}.npz", split_arrays(entry.split))
         for suffix, content in entry.files().items():
             self.write(f"records/{entry.id}{suffix}", content)
 
     def labelling(self, fingerprint: str) -> Labelling:
         if fingerprint not in self._labellings:
-            with np.load(self.root / "datasets" / f"{fingerprint}.npz", allow_pickle=False) as stored:
-                found = Labelling(stored["classes"].tolist(), stored["labels"], stored["groups"])
+            stored = npz_arrays((self.root / "datasets" / f"{fingerprint}.npz").read_bytes())
+            found = Labelling(stored["classes"].tolist(), stored["labels"], stored["groups"])
             labels, classes = found.labels, len(found.classes)
             numbers = labels.ndim == 1 and labels.dtype == np.int32 and 0 <= labels.min() <= labels.max() < classes
             if not numbers and (labels.dtype != bool or labels.shape[1:] != (classes,)):

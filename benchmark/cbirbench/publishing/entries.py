@@ -3,6 +3,7 @@
 import io
 import json
 import re
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any
@@ -16,13 +17,14 @@ from cbirbench.data.splits import Split
 from cbirbench.registry.plugins import Registry
 from cbirbench.results.arrays import RunArrays
 from cbirbench.results.by_query import ByQuery
-from cbirbench.results.record import Record
+from cbirbench.results.record import FORMAT, Record
 from cbirbench.scoring.exact import HammingIndex
 from cbirbench.scoring.metrics import Evaluation, evaluate
 from cbirbench.scoring.packing import pack
 from cbirbench.scoring.relevance import Relevance
 
 _OF_THE_ENCODER = ("classifier-", "dice")  # metrics that codes cannot give
+_BULK, _BULK_OF_SCORES = ("losses", "gradient_norms"), ("by_class", "curves")  # stored compressed
 _PARTS = ("train", "database", "queries")
 
 
@@ -74,28 +76,43 @@ class Entry:
         return replace(self.record, scores=replace(self.record.scores, by_query=by_query))
 
     def files(self) -> dict[str, bytes]:
-        """By suffix. The JSON comes last, since it is what makes an entry exist."""
-        by_query = self.record.scores.by_query
+        """By suffix. The JSON comes last, since it is what makes an entry exist. The split is stored apart."""
+        by_query, data = self.record.scores.by_query, replace(self.record, format=FORMAT).to_json()
+        bulk = {name: data.pop(name) for name in _BULK}
+        bulk["scores"] = {name: data["scores"].pop(name) for name in _BULK_OF_SCORES}
         arrays: dict[str, Any] = {"names": np.array(by_query.names, str), "by_query": by_query.values.T.copy()}
-        arrays |= {part: np.diff(getattr(self.split, part), prepend=0).astype("<i4") for part in _PARTS}
+        arrays["json"] = np.frombuffer(json_bytes(bulk), np.uint8)
         if self.codes:
             arrays |= {"query_codes": self.codes[0].values, "database_codes": self.codes[1].values}
             arrays["bits"] = self.codes[0].bits
-        return {".npz": npz_bytes(arrays), ".json": json_bytes(self.record.to_json())}
+        return {".npz": npz_bytes(arrays), ".json": json_bytes(data)}
 
     @classmethod
-    def from_files(cls, id: str, text: bytes, packed: bytes) -> "Entry":
-        with np.load(io.BytesIO(packed), allow_pickle=False) as stored:
-            arrays = dict(stored)
-        train, database, queries = (np.cumsum(arrays[part], dtype=np.int64) for part in _PARTS)
-        split = Split(train, database, queries)
+    def from_files(cls, id: str, text: bytes, packed: bytes, split_of: Callable[[str], Split]) -> "Entry":
+        data, arrays = json.loads(text), npz_arrays(packed)
+        if data["format"] == 1:  # which has all of the record in its JSON, and the split among its arrays
+            split = split_from(arrays)
+        else:
+            split, bulk = split_of(data["inputs"]["split_digest"]), json.loads(arrays["json"].tobytes())
+            data |= {name: bulk[name] for name in _BULK}
+            data["scores"] |= {name: bulk["scores"][name] for name in _BULK_OF_SCORES}
         by_query = ByQuery(arrays["names"].tolist(), arrays["by_query"].T, split.queries)
         codes: Any = None
         if "bits" in arrays:
             codes = tuple(
                 _checked_codes(arrays[f"{side}_codes"], int(arrays["bits"])) for side in ("query", "database")
             )
-        return cls(id, Record.from_json(json.loads(text), by_query), split, codes)
+        return cls(id, Record.from_json(data, by_query), split, codes)
+
+
+def split_arrays(split: Split) -> dict[str, np.ndarray]:
+    """The steps between rows, which compress better than the rows."""
+    return {part: np.diff(getattr(split, part), prepend=0).astype("<i4") for part in _PARTS}
+
+
+def split_from(arrays: dict[str, np.ndarray]) -> Split:
+    train, database, queries = (np.cumsum(arrays[part], dtype=np.int64) for part in _PARTS)
+    return Split(train, database, queries)
 
 
 def _checked_codes(words: np.ndarray, bits: int) -> BinaryCodes:
@@ -139,6 +156,11 @@ def _without_paths(record: Record) -> Record:
 def npz_bytes(arrays: dict[str, Any]) -> bytes:
     np.savez_compressed(buffer := io.BytesIO(), allow_pickle=False, **arrays)
     return buffer.getvalue()
+
+
+def npz_arrays(packed: bytes) -> dict[str, np.ndarray]:
+    with np.load(io.BytesIO(packed), allow_pickle=False) as stored:
+        return dict(stored)
 
 
 def json_bytes(value: Any) -> bytes:

@@ -13,7 +13,7 @@ from cbirbench.results.by_query import ByQuery
 
 # What reading a damaged stored file can raise.
 DAMAGE = (ValueError, KeyError, TypeError, IndexError, AttributeError, OSError, EOFError, BadZipFile, zlib.error)
-FORMAT = 1
+FORMAT = 2
 CORE_VERSION = 1  # raise it with any change to the core that would change a run's codes or scores
 
 
