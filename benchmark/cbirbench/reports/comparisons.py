@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from math import isnan
 
+from cbirbench.data.console import counted
 from cbirbench.registry.parameters import shown
 from cbirbench.reports.boards import Board, Row
 from cbirbench.reports.notes import LEVEL_MARK, all_notes, backbone_of, title
@@ -81,7 +82,7 @@ def overview_sheets(boards: Sequence[Board]) -> list[Sheet]:
         notes = ["Compare only within a column."]
         if collapsed := dict.fromkeys(row.label for row in found.values() if row.collapsed):
             notes.append(f"Collapsed on at least one board: {', '.join(collapsed)}.")
-        spans = [_column_title(board, boards) for board, _ in columns]
+        spans = [_column_title(board, members) for board, _ in columns]
         caption = f"MAP under {protocol} with {backbone}" + f", tuned with {tuning} trials" * bool(tuning)
         sheets.append(
             Sheet(caption, ["method", *(length_heading(bits) for _, bits in columns)], rows, notes, ["", *spans])
@@ -92,6 +93,12 @@ def overview_sheets(boards: Sequence[Board]) -> list[Sheet]:
 def _column_title(board: Board, boards: Sequence[Board]) -> str:
     repeats = len(board.rows[0].records)
     name = f"{board.first.description.dataset}, {board.first.inputs.split}" + f" x {repeats}" * (repeats > 1)
+    epochs, same_data = (
+        board.conditions["epochs"],
+        [b for b in boards if b.conditions["data"] == board.conditions["data"]],
+    )
+    if any(other.conditions["epochs"] != epochs for other in same_data):
+        name += f", {counted(epochs, 'epoch')}"
     twins = sum(title(other) == title(board) for other in boards) > 1
     return name + f" ({board.key})" * twins
 
@@ -109,7 +116,10 @@ def ablation_sheets(board: Board, chosen: Sequence[Sequence[str]]) -> list[Sheet
 
 def _ablation(board: Board, labels: Sequence[str]) -> Sheet:
     found = {(row.label, row.bits): row for row in board.rows if row.label in labels}
-    lengths, rows = lengths_of(list(found.values())), []
+    varied = {row.bits for row in found.values() if row.label != labels[0]}
+    of_first = {bits for label, bits in found if label == labels[0]}
+    lengths = [bits for bits in lengths_of(list(found.values())) if bits in varied or not varied <= of_first]
+    rows = []
     for label in labels:
         own = next(row for row in found.values() if row.label == label)
         base = found.get((labels[0], own.bits)) or next(row for row in found.values() if row.label == labels[0])

@@ -34,8 +34,8 @@ def board_notes(board: Board) -> list[str]:
     row = board.rows[0]
     protocol, metrics = row.first.inputs.protocol, row.metrics
     notes = [
-        f"{backbone_of(protocol)} at {protocol.image_size} px, augmentation {protocol.augment}, {protocol.epochs} "
-        f"epochs, batch {protocol.batch_size}, rate {protocol.learning_rate:g}. "
+        f"{backbone_of(protocol)} at {protocol.image_size} px, augmentation {protocol.augment}, "
+        f"{counted(protocol.epochs, 'epoch')}, batch {protocol.batch_size}, rate {protocol.learning_rate:g}. "
         f"{metrics['queries']:,.0f} queries against "
         f"{metrics['database_size']:,.0f} images; {metrics['queries_left_out']:,.3g} left out for having nothing "
         f"relevant. Chance is a MAP of {metrics['chance']:.4f}."
