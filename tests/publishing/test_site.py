@@ -65,7 +65,16 @@ def test_every_link_leads_somewhere_and_every_plot_is_drawn(page):
         drawn |= set(page.eval_on_selector_all("figure:has(.series)", "all => all.map(figure => figure.id.slice(5))"))
         page.set_viewport_size({"width": 380, "height": 700})
         assert page.evaluate("document.documentElement.scrollWidth") <= 380
-    assert drawn == {"precision-at-r", "precision-recall", "map-bits", "quality-cost", "roc", "loss", "sweep-1"}
+    assert drawn == {
+        "precision-at-r",
+        "precision-recall",
+        "map-bits",
+        "quality-cost",
+        "roc",
+        "loss",
+        "gradient",
+        "sweep-1",
+    }
 
 
 def test_names_stay_text_in_the_browser(page):

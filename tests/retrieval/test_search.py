@@ -36,7 +36,7 @@ def test_a_moved_index_finds_an_image_first_with_no_cache_and_no_results(
 def test_an_index_holds_the_codes_that_were_scored(bench, small):
     cbirbench.run(["haqdh"], **small | {"protocol": "finetune"})
     bench("index", small["dataset"], "--from", "haqdh")
-    ((queries, database, _),) = stored_codes("results").values()
+    ((queries, database, *_),) = stored_codes("results").values()
     assert sorted(cbirbench.load("index").shelves.codes().values.tolist()) == sorted(queries + database)
 
 

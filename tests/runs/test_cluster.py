@@ -14,6 +14,7 @@ from cbirbench.runs import running
 from support import loss_plugin, stored_codes
 
 os.environ |= {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_USAGE_STATS_ENABLED": "0"}  # loopback only
+os.environ |= {"RAY_worker_niceness": "0"}  # or its workers starve on a busy machine
 ray = pytest.importorskip("ray")
 
 HELD_ON_THE_SECOND_NODE = """
