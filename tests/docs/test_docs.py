@@ -8,9 +8,10 @@ import pytest
 
 from cbirbench.registry.plugins import Registry
 from cbirbench.runs.config import experiments_from
+from cbirbench.runs.variants import recipes_for
 from support import REPOSITORY
 
-DOCS = REPOSITORY / "docs"
+DOCS, BOARDS = REPOSITORY / "docs", REPOSITORY / "leaderboards"
 
 
 def blocks(page, language):
@@ -67,10 +68,36 @@ def test_the_datasets_table_is_in_step_with_the_registry():
 def test_links_lead_somewhere():
     links = [
         (page.parent / target if target else page, anchor)
-        for page in (*REPOSITORY.glob("*.md"), *DOCS.rglob("*.md"))
+        for page in (*REPOSITORY.glob("*.md"), BOARDS / "README.md", *DOCS.rglob("*.md"))
         for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text("utf-8"))
     ]
     assert len(links) > 30
     for file, anchor in links:
         assert file.exists()
         assert not anchor or f"# {anchor.replace('-', ' ')}\n" in file.read_text("utf-8").lower()
+
+
+@pytest.mark.parametrize("file", sorted(BOARDS.glob("*.toml")), ids=lambda file: file.stem)
+def test_an_experiment_file_names_only_what_exists(file):
+    registry = Registry()
+    for experiment in experiments_from({"config": file}):
+        assert recipes_for(experiment, registry) and registry.dataset(experiment.dataset)
+
+
+def test_the_scores_in_the_findings_and_the_readme_are_on_a_published_board():
+    published = "".join(file.read_text("utf-8") for file in BOARDS.glob("boards/*/*.md"))
+    tables = [
+        line
+        for page in (DOCS / "findings.md", REPOSITORY / "README.md")
+        for line in page.read_text("utf-8").splitlines()
+        if line.startswith("|")
+    ]
+    scores = re.findall(r"[+-]?0\.\d{4}(?: ± 0\.\d{4}| to [+-]0\.\d{4})?|0\.\d{3} to 0\.\d{3}", "\n".join(tables))
+    assert len(scores) > 100 and [score for score in scores if score not in published] == []
+
+
+def test_the_published_boards_are_small_and_hold_no_images():
+    files = [file for file in BOARDS.rglob("*") if file.is_file()]
+    assert sum(file.stat().st_size for file in files) < 30e6
+    assert all(re.fullmatch(r"\.(css|csv|html|js|json|md|npz|pdf|tex|toml)", file.suffix) for file in files)
+    assert not [file for file in files if file.suffix == ".html" and b"<img" in file.read_bytes()]
