@@ -1,7 +1,7 @@
 """Progress through a grid, and the time that is left for all of it."""
 
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from time import monotonic
 from typing import Self
@@ -10,11 +10,12 @@ from rich.markup import escape
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
 
 from cbirbench.data.console import console, tell
+from cbirbench.runs.pace import Pace
 from cbirbench.runs.spec import Report, RunSpec
 
 LINE_SECONDS = 15  # between lines, where there is no terminal to draw bars on
 HINT_SECONDS = 3600
-SETTLING_SECONDS = 5
+_REDRAW_SECONDS = 0.1
 
 
 def duration(seconds: float) -> str:
@@ -27,17 +28,21 @@ def _weight(spec: RunSpec) -> float:
     return spec.recipe.method.encoder.stages + 0.02
 
 
+def _kind(spec: RunSpec) -> Hashable:
+    """Runs that differ only in bits, repeat or trial take about as long as each other."""
+    return spec.recipe.label, spec.catalogue, spec.inputs.protocol
+
+
 class GridProgress:
     def __init__(self, specs: Sequence[RunSpec]) -> None:
         self.runs, self.finished, self.skipped = len(specs), 0, 0
-        self.total, self.done = sum(map(_weight, specs)), 0.0
+        self.pace, self.at_once = Pace((_kind(spec), _weight(spec)) for spec in specs), 0
         self.may_hint = any(not spec.inputs.protocol.frozen for spec in specs)
-        # The pace is measured from the first step, so start-up and work done earlier do not count.
-        self.paced, self.pace_start, self.last_line = 0.0, 0.0, monotonic()
+        self.last_drawn = self.last_line = monotonic()
         self.lock = threading.Lock()
         columns = TextColumn("{task.description}"), BarColumn(), TaskProgressColumn(), TextColumn("{task.fields[left]}")
         self.bars = Progress(*columns, console=console, transient=True, disable=not console.is_interactive)
-        self.overall = self.bars.add_task(f"All {self.runs} runs", total=self.total, left="")
+        self.overall = self.bars.add_task(f"All {self.runs} runs", total=self.pace.total, left="")
 
     def __enter__(self) -> Self:
         if not self.bars.disable:
@@ -50,28 +55,37 @@ class GridProgress:
 
     def skip(self, spec: RunSpec) -> None:
         self.skipped += 1
-        self.done += _weight(spec)
+        self.pace.advance(_kind(spec), _weight(spec))
 
     @contextmanager
     def running(self, spec: RunSpec) -> Iterator[Report]:
         bar = self.bars.add_task(escape(spec.label), total=1, left="")
-        reached: float | None = None
+        kind, weight, reached = _kind(spec), _weight(spec), 0.0
+        since: float | None = None  # timed from the first step, so start-up and work done earlier do not count
+
+        def advance(share: float) -> None:
+            nonlocal reached, since
+            now = monotonic()
+            self.pace.advance(kind, (share - reached) * weight, None if since is None else now - since)
+            reached, since = share, now
 
         def report(share: float) -> None:
-            nonlocal reached
             with self.lock:
-                self.pace_start = self.pace_start or monotonic()
-                self.paced += 0 if reached is None else (share - reached) * _weight(spec)
-                self.done += (share - (reached or 0)) * _weight(spec)
-                reached = share
-                self.bars.update(bar, completed=share)
-                self._show(f"{spec.label}: {share:.0%}")
+                advance(share)
+                if monotonic() - self.last_drawn > _REDRAW_SECONDS:
+                    self.last_drawn = monotonic()
+                    self.bars.update(bar, completed=share)
+                    self._show(f"{spec.label}: {share:.0%}")
 
+        with self.lock:
+            self.at_once += 1
         try:
             yield report
         finally:
             with self.lock:
-                self.done += (1 - (reached or 0)) * _weight(spec)
+                advance(reached)  # its encoding and scoring take time, but steps that it never took do not
+                self.pace.advance(kind, (1 - reached) * weight)
+                self.at_once -= 1
                 self.bars.remove_task(bar)
 
     def finish(self, spec: RunSpec, outcome: str) -> None:
@@ -80,12 +94,11 @@ class GridProgress:
             tell(f"[{self.skipped + self.finished}/{self.runs}] {spec.label}: {outcome}")
 
     def _show(self, status: str) -> None:
-        elapsed = monotonic() - self.pace_start
-        if not self.paced or elapsed < SETTLING_SECONDS:
-            self.bars.update(self.overall, completed=self.done)
+        if (alone := self.pace.seconds_left()) is None:
+            self.bars.update(self.overall, completed=self.pace.done)
             return
-        seconds = elapsed / self.paced * max(0, self.total - self.done)
-        self.bars.update(self.overall, completed=self.done, left=f"{duration(seconds)} left")
+        seconds = alone / self.at_once
+        self.bars.update(self.overall, completed=self.pace.done, left=f"{duration(seconds)} left")
         if self.may_hint and seconds > HINT_SECONDS:
             self.may_hint = False
             tell(
