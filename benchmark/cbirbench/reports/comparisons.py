@@ -93,11 +93,8 @@ def overview_sheets(boards: Sequence[Board]) -> list[Sheet]:
 def _column_title(board: Board, boards: Sequence[Board]) -> str:
     repeats = len(board.rows[0].records)
     name = f"{board.first.description.dataset}, {board.first.inputs.split}" + f" x {repeats}" * (repeats > 1)
-    epochs, same_data = (
-        board.conditions["epochs"],
-        [b for b in boards if b.conditions["data"] == board.conditions["data"]],
-    )
-    if any(other.conditions["epochs"] != epochs for other in same_data):
+    epochs, data = board.first.inputs.protocol.epochs, board.first.inputs.fingerprint
+    if any(i.fingerprint == data and i.protocol.epochs != epochs for i in (other.first.inputs for other in boards)):
         name += f", {counted(epochs, 'epoch')}"
     twins = sum(title(other) == title(board) for other in boards) > 1
     return name + f" ({board.key})" * twins
@@ -116,9 +113,7 @@ def ablation_sheets(board: Board, chosen: Sequence[Sequence[str]]) -> list[Sheet
 
 def _ablation(board: Board, labels: Sequence[str]) -> Sheet:
     found = {(row.label, row.bits): row for row in board.rows if row.label in labels}
-    varied = {row.bits for row in found.values() if row.label != labels[0]}
-    of_first = {bits for label, bits in found if label == labels[0]}
-    lengths = [bits for bits in lengths_of(list(found.values())) if bits in varied or not varied <= of_first]
+    lengths = _compared_lengths(list(found.values()), labels[0])
     rows = []
     for label in labels:
         own = next(row for row in found.values() if row.label == label)
@@ -134,6 +129,12 @@ def _ablation(board: Board, labels: Sequence[str]) -> Sheet:
     header = ["row", f"differs from {labels[0]} in", *["MAP", "change", "95% interval"] * len(lengths)]
     note = "Each interval is of the change, query by query, and makes no allowance for the number of rows."
     return Sheet(f"Ablation of {labels[0]}. {title(board)}", header, rows, [note], spans)
+
+
+def _compared_lengths(rows: Sequence[Row], base: str) -> list[int | None]:
+    """Those of the variants. If the base lacks one of them, its own lengths are shown too."""
+    varied, of_base = {r.bits for r in rows if r.label != base}, {r.bits for r in rows if r.label == base}
+    return [bits for bits in lengths_of(rows) if bits in varied or not varied <= of_base]
 
 
 def _change(base: Row | None, row: Row | None) -> list[Cell]:

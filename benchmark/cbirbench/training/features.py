@@ -1,7 +1,7 @@
 """The feature cache: the pretrained backbone runs once a dataset, for every method, bit length and repeat."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
@@ -52,19 +52,14 @@ def cached_features(
         key = [_VERSION, catalogue.pixel_digest, catalogue.image_size, asdict(weights), asdict(view), clock.device.type]
         return section_folder("features") / digest(key)
 
-    def timed(count: int, pace: Path, folder: Path | None = None) -> None:
+    def warmed_up(count: int) -> Iterator[Tensor]:
         trunk = TrainableTrunk(weights.load(), stored)
         pixels = catalogue.images.pixels(catalogue.image_size, np.arange(count))
-        next(evaluated(trunk, pixels, clock.device))  # a warm-up
-        start, done, batches = perf_counter(), 0, evaluated(trunk, pixels, clock.device)
-        with reusing_memory():
-            if folder:
-                done = _write(batches, folder)
-            for batch in batches:
-                done += len(batch.cpu())
-                if perf_counter() - start > _SAMPLE_SECONDS:
-                    break
-        pace.write_text(str((perf_counter() - start) / done))
+        next(evaluated(trunk, pixels, clock.device))
+        return evaluated(trunk, pixels, clock.device)
+
+    def time_sample(pace: Path) -> None:
+        _record_pace(_sample, warmed_up(min(_SAMPLE, len(catalogue))), pace)
 
     def compute(folder: Path) -> None:
         folder.mkdir()
@@ -76,11 +71,29 @@ def cached_features(
         tell(f"Running {weights.backbone} over {len(catalogue):,} images, once")
         # Other workers soon wait for these features, so take their cores. That pace is no worker's own.
         with torch_threads(cores() if clock.shared else None):
-            timed(len(catalogue), folder / ("pace-with-all-cores" if clock.shared else pace_name), folder)
+            pace = folder / ("pace-with-all-cores" if clock.shared else pace_name)
+            _record_pace(partial(_write, folder=folder), warmed_up(len(catalogue)), pace)
 
     folder = made_once(folder_of(stored), compute)
-    pace = made_once(folder / pace_name, partial(timed, min(_SAMPLE, len(catalogue))))
+    pace = made_once(folder / pace_name, time_sample)
     return FeatureRows(folder, rows, stored != view), float(pace.read_text()) * len(rows)
+
+
+def _record_pace(consume: Callable[[Iterable[Tensor]], int], batches: Iterable[Tensor], file: Path) -> None:
+    """Store the seconds that `consume` takes for each image that it counts."""
+    start = perf_counter()
+    with reusing_memory():
+        count = consume(batches)
+    file.write_text(str((perf_counter() - start) / count))
+
+
+def _sample(batches: Iterable[Tensor]) -> int:
+    count, end = 0, perf_counter() + _SAMPLE_SECONDS
+    for batch in batches:
+        count += len(batch.cpu())
+        if perf_counter() > end:
+            break
+    return count
 
 
 def _write(batches: Iterable[Tensor], folder: Path) -> int:
