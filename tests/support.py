@@ -93,3 +93,8 @@ def stored_codes(out):
             record.gradient_norms,
         )
     return found
+
+
+def board(site, dataset="digits"):
+    """The folder of the board that was scored on test data."""
+    return next(t.parent for t in site.glob(f"boards/{dataset}*/table.md") if "validation" not in t.read_text("utf-8"))

@@ -1,0 +1,168 @@
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import cbirbench
+from cbirbench.data.answer_key import answer_key
+from cbirbench.publishing.archive import Archive
+from cbirbench.publishing.publish import write_site
+from cbirbench.registry.plugins import Registry
+from support import REPOSITORY, board, catalogue_of, real_data
+
+
+def entry_of(site, label, bits):
+    return next(
+        entry
+        for entry in Archive(site).entries()
+        if (entry.record.label, entry.record.inputs.bits, entry.record.inputs.repeat) == (label, bits, 1)
+    )
+
+
+def test_an_honest_folder_passes_with_no_cache(bench, site, empty_cache):
+    ended = bench("verify", site)
+    assert ended.status == 0 and "23 records pass" in ended.out and "21 were scored again" in ended.out
+    assert "19 match a built-in dataset's" in ended.out
+    rows = {row["method"]: row for row in json.loads((board(site) / "table.json").read_text())}
+    assert (rows["lsh"]["status"], rows["pretrained"]["status"]) == (
+        "self-reported",
+        "self-reported; checked from scores by query",
+    )
+
+
+@pytest.mark.parametrize(("label", "bits"), [("lsh", 8), ("pretrained", None)])
+@pytest.mark.parametrize("metric", ["map", "precision@10", "vote3-f1"])
+def test_an_edited_score_is_caught(bench, site, label, bits, metric):
+    file = site / "records" / f"{entry_of(site, label, bits).id}.json"
+    record = json.loads(file.read_text())
+    record["scores"]["metrics"][metric] += 0.001
+    file.write_text(json.dumps(record))
+    ended = bench("verify", site)
+    assert ended.status == 1 and re.search(rf"FAILED {label}.*repeat 2.*it states {metric}", ended.out)
+    assert ended.out.count("FAILED") == 1
+
+
+@pytest.mark.parametrize("name", ["table.md", "table.csv", "table.json", "table.tex", "index.html"])
+def test_an_edited_table_is_caught(bench, site, name):
+    file = board(site) / name
+    file.write_text(re.sub(r"(pretrained.*?0\.)\d", r"\g<1>99", file.read_text("utf-8"), count=1), "utf-8")
+    ended = bench("verify", site)
+    assert ended.status == 1 and name in ended.out and "pretrained" in ended.out
+
+
+def test_a_page_that_was_slipped_in_is_caught_but_other_line_ends_are_not(bench, site):
+    (site / "overview.md").write_bytes((site / "overview.md").read_bytes().replace(b"\n", b"\r\n"))
+    assert bench("verify", site).status == 0
+    (site / "boards" / "mine.html").touch()
+    assert "boards/mine.html is not part" in bench("verify", site).out
+
+
+def test_altered_codes_are_caught(bench, site):
+    entry = entry_of(site, "dsh", 16)
+    Archive(site).add(replace(entry, codes=(entry.codes[0][::-1], entry.codes[1])))
+    ended = bench("verify", site)
+    assert ended.status == 1 and "FAILED dsh, 16 bits, repeat 2, frozen on digits" in ended.out
+    Archive(site).add(replace(entry, codes=None))
+    assert "must come with its codes" in bench("verify", site).out
+    (site / "records" / f"{entry.id}.npz").write_bytes(b"")
+    assert f"records/{entry.id}: it cannot be read" in bench("verify", site).out
+
+
+@pytest.mark.parametrize(
+    ("size", "message"), [(1797, "dsh, 8 bits.*not the built-in dataset's"), (40, r"a\|b, 8 bits.*it states")]
+)
+def test_swapped_labels_are_caught(bench, site, size, message):
+    for file in site.glob("datasets/*.npz"):
+        with np.load(file) as stored:
+            arrays = dict(stored)
+        if len(arrays["labels"]) == size:
+            np.savez(file, **arrays | {"labels": np.roll(arrays["labels"], 5)})
+    ended = bench("verify", site)
+    assert ended.status == 1 and re.search(message, ended.out)
+
+
+def test_an_edited_or_missing_split_is_caught(bench, site):
+    file = site / "splits" / f"{entry_of(site, 'lsh', 8).split.digest}.npz"
+    with np.load(file) as stored:
+        arrays = dict(stored)
+    np.savez(file, **arrays | {"train": arrays["train"][:-1]})
+    assert "its rows are not those of its split" in bench("verify", site).out
+    file.unlink()
+    ended = bench("verify", site)
+    assert ended.status == 1 and file.name in ended.out
+
+
+def test_an_easier_split_is_caught_even_if_its_scores_are_true(bench, site):
+    archive, entry = Archive(site), entry_of(site, "lsh", 8)
+    split = replace(entry.split, queries=entry.split.queries[:100])
+    record = replace(entry.record, inputs=replace(entry.record.inputs, split_digest=split.digest))
+    archive.add(replace(entry, record=record, split=split, codes=(entry.codes[0][:100], entry.codes[1])))
+    assert "its split is not the built-in dataset's 'random' split" in bench("verify", site).out
+
+
+@pytest.mark.parametrize("name", ["digits", "kather"])
+def test_shipped_answer_keys_are_those_of_the_data(name):
+    catalogue = catalogue_of(name, None if name == "digits" else real_data(name))
+    assert Registry().get("dataset", name)().answer_key() == answer_key(catalogue)
+
+
+def test_a_rerun_lifts_honest_rows_and_catches_forged_codes(bench, site, weights):
+    archive, entry = Archive(site), entry_of(site, "lsh", 16)
+    labelling = archive.labelling(entry.record.inputs.fingerprint)
+    codes = [
+        cbirbench.pack(labelling.labels[rows, None] == np.arange(16))
+        for rows in (entry.split.queries, entry.split.database)
+    ]
+    forged = replace(entry, codes=tuple(codes))
+    found = forged.evaluated(labelling)
+    by_class = {
+        metric: dict(zip(labelling.classes, row.tolist(), strict=True)) for metric, row in found.by_class.items()
+    }
+    scores = replace(entry.record.scores, metrics=found.metrics, by_class=by_class, curves=found.curves)
+    health = replace(entry.record.health, distinct_codes=10, dead_bits=6)
+    archive.add(replace(forged, record=replace(entry.record, scores=scores, health=health)))
+    write_site(archive)
+    assert bench("verify", site).status == 0
+
+    assert "Say which with --dataset: digits" in bench("verify", site, "--rerun", "--data-dir", ".").err
+    other = bench("verify", site, "--rerun", "--methods", "a|b", "--dataset", "digits")
+    assert other.status == 2 and "Unknown row" in other.err
+    assert "needs --weights" in bench("verify", site, "--rerun", "--methods", "lsh").out
+    ended = bench("verify", site, "--rerun", "--methods", "lsh", "--weights", weights)
+    assert ended.status == 1 and "lsh, 16 bits, on digits: repeat 2 states map 1.0000, but training" in ended.out
+    rows = {(r["method"], r["bits"]): r["status"] for r in json.loads((board(site) / "table.json").read_text())}
+    assert (rows["lsh", 8], rows["lsh", 16], rows["dsh", 8]) == ("trained again", "self-reported", "self-reported")
+    assert bench("verify", site).status == 0
+
+
+@pytest.mark.skipif(os.name == "nt" or not shutil.which("git"), reason="needs git and bash")
+def test_a_submission_may_add_records_and_nothing_else(bench, study, monkeypatch):
+    def commit(branch):
+        for command in (f"checkout -qB {branch}", "add -A", "-c user.name=x -c user.email=x@example.org commit -qm x"):
+            subprocess.run(["git", *command.split()], check=True)
+        return subprocess.run(
+            ["bash", REPOSITORY / ".ci/verify-submission", "base", branch], capture_output=True, text=True
+        )
+
+    monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
+    subprocess.run(["git", "init", "-q"], check=True)
+    bench("publish", study / "b")
+    commit("base")
+    old = next(Path("leaderboards/records").glob("*.json"))
+    bench("publish", study / "a")
+    assert "23 records pass" in commit("honest").stdout
+    old.unlink()
+    ended = commit("deleting")
+    assert ended.returncode == 1 and old.name in ended.stdout
+
+
+def test_other_data_cannot_pass_for_a_built_in_dataset(bench, site):
+    assert bench("publish", "--out", site, "--title", "kather").status == 0
+    assert "## kather (another copy): frozen" in (board(site, "kather") / "table.md").read_text("utf-8")
