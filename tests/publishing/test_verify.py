@@ -12,10 +12,11 @@ import pytest
 
 import cbirbench
 from cbirbench.data.answer_key import answer_key
+from cbirbench.publishing import rerun
 from cbirbench.publishing.archive import Archive
 from cbirbench.publishing.publish import write_site
 from cbirbench.registry.plugins import Registry
-from support import REPOSITORY, board, catalogue_of, real_data
+from support import REPOSITORY, board, catalogue_of, class_folders, real_data
 
 
 def entry_of(site, label, bits):
@@ -166,3 +167,19 @@ def test_a_submission_may_add_records_and_nothing_else(bench, study, monkeypatch
 def test_other_data_cannot_pass_for_a_built_in_dataset(bench, site):
     assert bench("publish", "--out", site, "--title", "kather").status == 0
     assert "## kather (another copy): frozen" in (board(site, "kather") / "table.md").read_text("utf-8")
+
+
+def test_a_rerun_takes_the_rows_of_the_data_given_and_their_threads(bench, small, weights, tmp_path, monkeypatch):
+    other, unpublished = (class_folders(tmp_path / name, name, each=6) for name in ("xy", "uv"))
+    cbirbench.run(["dsh"], **small)
+    cbirbench.run(["dsh"], **small | {"dataset": other})
+    cbirbench.run(["lsh"], **small | {"dataset": other, "group_from": r"(\d)\."})
+    bench("publish")
+    monkeypatch.setattr(rerun, "cores", lambda: 4)
+    command = "verify", "leaderboards", "--rerun", "--weights", weights, "--dataset"
+    assert "1 have been trained again" in bench(*command, other).out
+    assert "2 have been trained again" in bench(*command, other, "--group-from", r"(\d)\.").out
+    reruns = Archive(Path("leaderboards")).reruns().values()
+    assert all(facts["hardware"].endswith(", 1 thread") for facts in reruns)
+    ended = bench(*command, unpublished)
+    assert ended.status == 2 and "No published row has the images" in ended.err

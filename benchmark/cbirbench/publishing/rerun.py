@@ -6,16 +6,21 @@ from pathlib import Path
 from typing import Any
 
 from cbirbench.api.errors import InputError, unknown
+from cbirbench.api.options import whole_number
+from cbirbench.data.catalogue import list_items, prepare
 from cbirbench.data.console import quietly
 from cbirbench.publishing.archive import Archive
 from cbirbench.publishing.checking import Contents, scores_digest
 from cbirbench.publishing.pages import Site
 from cbirbench.publishing.publish import write_site
+from cbirbench.registry.plugins import Registry
 from cbirbench.reports.boards import Row
 from cbirbench.results.record import Inputs, Record
 from cbirbench.runs.experiment import Experiment
 from cbirbench.runs.planning import plan
 from cbirbench.runs.running import run_experiments
+from cbirbench.scoring.threads import cores
+from cbirbench.training.devices import threads_of
 
 AGREEMENT = 0.01  # other hardware or threads give other codes, so a rerun agrees if it scores this near
 # A published command may come from anyone, so it never chooses a path or a plugin.
@@ -76,12 +81,14 @@ def _stated(row: Row) -> dict[str, str]:
 
 
 def _chosen(rows: list[Row], methods: Sequence[str], given: Mapping[str, Any]) -> list[Row]:
-    """`dataset` picks the rows of that name, or if it is a path those of the publisher's own data."""
+    """`dataset` picks the rows of that name, or if it is a path those of the data that is there."""
     named = sorted({_stated(row)["dataset"] for row in rows} - {"PATH"})
     if dataset := given.get("dataset"):
         if dataset not in named and not Path(dataset).exists():
             raise unknown("published dataset", dataset, named)
         rows = [row for row in rows if _stated(row)["dataset"] == (dataset if dataset in named else "PATH")]
+        if dataset not in named:
+            rows = _of_data_at(Path(dataset), rows, given.get("group_from"))
     known = {label for row in rows for label in (row.first.label, row.first.inputs.method)}
     if missing := sorted(set(methods) - known):
         raise unknown("row", missing[0], known)
@@ -89,6 +96,21 @@ def _chosen(rows: list[Row], methods: Sequence[str], given: Mapping[str, Any]) -
     if given.get("data_dir") and len({_stated(row)["dataset"] for row in rows}) > 1:
         raise InputError(f"--data-dir is for one dataset. Say which with --dataset: {', '.join(named)}.")
     return rows
+
+
+def _of_data_at(path: Path, rows: list[Row], group_from: str | None) -> list[Row]:
+    """A published folder may hold several datasets of the publisher's own."""
+    if not rows:
+        raise InputError("No published row is of the publisher's own data. Give --dataset a name, and --data-dir.")
+    dataset, size = Registry().dataset(path), whole_number("image_size", rows[0].first.inputs.protocol.image_size)
+    here = {
+        prepare(dataset, list_items(dataset, None, pattern), size, pattern is not None).fingerprint
+        for pattern in {None, group_from}
+    }
+    if found := [row for row in rows if row.first.inputs.fingerprint in here]:
+        return found
+    grouped = " Some were run with --group-from." * any("group_from" in _stated(row) for row in rows)
+    raise InputError(f"No published row has the images, labels and groups of {path}.{grouped}")
 
 
 def _trained_again(row: Row, given: Mapping[str, Any]) -> dict[int, Record]:
@@ -103,7 +125,8 @@ def _trained_again(row: Row, given: Mapping[str, Any]) -> dict[int, Record]:
         if not stated["dataset"].replace("-", "").replace("_", "").isalnum():
             raise InputError("its dataset is not a name.")
         options["dataset"] = stated["dataset"]
-    experiment = Experiment.from_options(options | {"repeats": 1 + row.records[-1].inputs.repeat})
+    threads = min(threads_of(row.first.timings.hardware) or cores(), cores())  # they decide the order of sums
+    experiment = Experiment.from_options(options | {"repeats": 1 + row.records[-1].inputs.repeat, "threads": threads})
     with quietly():
         planned = plan(experiment)
     for record in row.records:
@@ -126,5 +149,9 @@ def _agreement(record: Record, again: Record) -> dict[str, Any]:
     metric, stated = next(iter(record.scores.metrics.items()))
     found, repeat = again.scores.metrics[metric], record.inputs.repeat + 1
     if abs(found - stated) > AGREEMENT:
-        raise InputError(f"repeat {repeat} states {metric} {stated:.4f}, but training it again gave {found:.4f}.")
+        first, here = record.timings.hardware, again.timings.hardware
+        elsewhere = f" It ran on {first}, and now on {here}, which can move a score as a seed does." * (first != here)
+        raise InputError(
+            f"repeat {repeat} states {metric} {stated:.4f}, but training it again gave {found:.4f}.{elsewhere}"
+        )
     return {"of": scores_digest(record), "metric": metric, "score": found, "hardware": again.timings.hardware}

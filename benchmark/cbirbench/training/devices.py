@@ -70,3 +70,8 @@ def processor() -> str:
 def hardware(device: torch.device, threads: int) -> str:
     gpu = [torch.cuda.get_device_name(device)] if device.type == "cuda" else ["Apple GPU"] * (device.type == "mps")
     return ", ".join([*gpu, processor(), f"{threads} thread{'s' * (threads > 1)}"])
+
+
+def threads_of(hardware: str) -> int | None:
+    found = re.search(r"(\d{1,6}) threads?$", hardware)
+    return int(found[1]) if found else None
