@@ -5,6 +5,8 @@ import numpy as np
 import pytest
 
 import cbirbench
+from cbirbench.results.store import Store
+from cbirbench.retrieval.choosing import find_run
 from support import FLAT, class_folders, loss_plugin, picture, save, stored_codes
 
 
@@ -99,6 +101,16 @@ def test_an_ambiguous_run_lists_the_candidates(bench, small):
     candidate = ended.err.splitlines()[-1].split()[0]
     assert candidate.endswith("repeat=2") and bench("index", small["dataset"], "--from", candidate).status == 0
     assert bench("index", small["dataset"], "--from", candidate, "--out", "results").status == 2
+
+
+@pytest.mark.parametrize("change", [{"depths": 2}, {"average": "flip"}, {"image_size": 48}, {"score_on": "validation"}])
+def test_runs_that_differ_in_one_option_can_each_be_named(small, change):
+    for options in (small, small | change):
+        cbirbench.run(["lsh"], **options)
+    store = Store(Path("results"))
+    with pytest.raises(cbirbench.InputError) as error:
+        find_run(store, "lsh")
+    assert len({find_run(store, line.split()[0]).inputs.key for line in str(error.value).splitlines()[1:]}) == 2
 
 
 def test_a_quantised_index_ranks_as_its_run_did(bench, small, tmp_path):

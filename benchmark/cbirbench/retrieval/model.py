@@ -31,35 +31,6 @@ from cbirbench.training.weights import Weights, find_weights
 FACTS = "model.json"
 
 
-def find_run(store: Store, wanted: str) -> Record:
-    """The one record that every comma-separated word fits: a row's name, bits, a dataset, repeat=N, or an id."""
-    records = {record.inputs.key: record for record in store.records() if not record.inputs.trial}
-    if not records:
-        raise InputError(f"There are no runs in {store.root}. Make one with `bench run`, or give --results DIR.")
-
-    def words(record: Record) -> list[str]:
-        inputs, dataset = record.inputs, record.description.dataset
-        facts = [record.label, str(inputs.bits or ""), dataset, inputs.protocol.name, inputs.split]
-        return [*filter(None, facts), f"repeat={inputs.repeat + 1}"]
-
-    def fits(word: str, record: Record) -> bool:
-        return word.rstrip("/") in [w.rstrip("/") for w in words(record)] or (
-            len(word) >= 6 and record.inputs.key.startswith(Path(word).name)
-        )
-
-    found = [record for record in records.values() if all(fits(word.strip(), record) for word in wanted.split(","))]
-    if len(found) == 1:
-        return found[0]
-    candidates = sorted(
-        f"{','.join(words(record))}  (id {record.inputs.key[:8]})" for record in found or records.values()
-    )
-    listed = "".join(f"\n  {line}" for line in candidates[:40]) + "\n  ..." * (len(candidates) > 40)
-    count = f"{len(found)} runs" if found else "no run"
-    raise InputError(
-        f"--from {wanted} fits {count} in {store.root}. Copy one of these, or enough of it, or its id:{listed}"
-    )
-
-
 def save_model(store: Store, record: Record, weights_file: Path | None, folder: Path) -> None:
     protocol = record.inputs.protocol
     weights = Weights.of(protocol, record.task)

@@ -20,8 +20,9 @@ from cbirbench.data.groups import group_in, grouped_by_pattern, shown_path
 from cbirbench.data.pixels import UnreadableImages, file_of
 from cbirbench.registry.plugins import Plugin, Registry
 from cbirbench.results.store import Store
+from cbirbench.retrieval.choosing import find_run
 from cbirbench.retrieval.loose import identify
-from cbirbench.retrieval.model import FACTS, Model, find_run, save_model
+from cbirbench.retrieval.model import FACTS, Model, save_model
 from cbirbench.retrieval.shelves import Case, Shelves, encoded
 
 _AT_ONCE = 256
