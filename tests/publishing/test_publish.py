@@ -135,3 +135,8 @@ def test_the_latex_compiles(study):
     Path("paper.tex").write_text(f"{preamble}\n{tables}{figures}\n\\end{{document}}", "utf-8")
     ended = subprocess.run(["pdflatex", "-halt-on-error", "-interaction=nonstopmode", "paper.tex"], capture_output=True)
     assert ended.returncode == 0 and tables.count(r"\textbf") > 10 and figures, ended.stdout[-2000:]
+
+
+def test_an_ablation_that_cannot_be_shown_is_named(bench, site):
+    assert "two rows or more" in bench("publish", "--out", site, "--ablation", "dsh").err
+    assert "The ablation dsh,a|b is kept but not shown" in bench("publish", "--out", site, "--ablation", "dsh,a|b").err

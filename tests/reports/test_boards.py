@@ -34,6 +34,12 @@ def test_boards_that_differ_are_kept_apart_with_the_difference_named(small, tmp_
     assert f"which differs in: {named}." in markdown()
 
 
+def test_how_the_backbone_is_read_is_said_at_the_start_and_in_the_title(bench, flags):
+    ended = bench("run", "--methods", "lsh", *flags, "--depths", 2, "--average", "flip")
+    assert "--depths 2 --average flip" in ended.err
+    assert ended.out.splitlines()[0].endswith("1 repeat, 2 depths, averaged over flip")
+
+
 def test_a_row_with_more_repeats_joins_a_smaller_board_on_its_repeats_only(small):
     one = cbirbench.run(["lsh"], **small)["map"][0]
     two = cbirbench.run(["lsh"], repeats=2, **small).iloc[0]

@@ -115,13 +115,21 @@ class Site:
 
     def notices(self) -> list[str]:
         tagged = {row.label: title(board) for board in self.boards for row in board.rows if row.tag}
-        clashes = [
-            f"Rows of one name differ in source or device on '{at}'; one is {label}" for label, at in tagged.items()
-        ]
         titles = {board.first.description.dataset.casefold() for board in self.boards}
         unplaced = sorted({figure["dataset"].casefold() for figure in self.contents.settings.reported} - titles)
-        return clashes + [
-            f"Reported figures for '{name}' are kept but not shown: it has no board." for name in unplaced
+        together = [{row.label for row in board.rows} for board in self.boards]
+        unmatched = [
+            ",".join(wanted)
+            for wanted in self.contents.settings.ablations
+            if not any(wanted[0] in labels and labels & set(wanted[1:]) for labels in together)
+        ]
+        return [
+            *(f"Rows of one name differ in source or device on '{at}'; one is {label}" for label, at in tagged.items()),
+            *(f"Reported figures for '{name}' are kept but not shown: it has no board." for name in unplaced),
+            *(
+                f"The ablation {rows} is kept but not shown: its first row is on no board with another."
+                for rows in unmatched
+            ),
         ]
 
     def _board_files(self, board: Board) -> dict[str, str]:

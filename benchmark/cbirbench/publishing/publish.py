@@ -142,6 +142,8 @@ def _name_datasets(settings: Settings, entries: Sequence[Entry], titles: Sequenc
 def _choose_ablations(settings: Settings, entries: Sequence[Entry], ablations: Sequence[str]) -> None:
     known = {entry.record.label for entry in entries}
     for labels in map(listed, ablations):
+        if len(set(labels)) < 2:
+            raise InputError("--ablation takes two rows or more: the base, then those to set against it.")
         for label in labels:
             if label not in known:
                 raise unknown("row", label, known)

@@ -14,10 +14,11 @@ def title(board: Board) -> str:
     record = board.first
     inputs, repeats = record.inputs, len(board.rows[0].records)
     validation = ", scored on validation data" * (inputs.scored_on == "validation")
+    reading = "".join(f", {how}" for how in _reading(inputs.protocol))
     tuned = f", tuned with {inputs.tuning} trials" * bool(inputs.tuning)
     return (
         f"{record.description.dataset}: {inputs.protocol.name}, {inputs.split} split, "
-        f"{repeats} repeat{'s' * (repeats > 1)}{validation}{tuned}"
+        f"{repeats} repeat{'s' * (repeats > 1)}{reading}{validation}{tuned}"
         + ", a sweep on test data (not ranked)"
         * (not board.ranked)
     )
@@ -25,9 +26,13 @@ def title(board: Board) -> str:
 
 def backbone_of(protocol: Protocol) -> str:
     """Its name, and how it is read."""
-    depths = f"{protocol.depths} depths" * (protocol.depths > 1)
-    how = ", ".join(filter(None, [depths, f"averaged over {protocol.average}" * (protocol.average != "none")]))
+    how = ", ".join(_reading(protocol))
     return protocol.backbone + f" ({how})" * bool(how)
+
+
+def _reading(protocol: Protocol) -> list[str]:
+    depths, averaged = f"{protocol.depths} depths", f"averaged over {protocol.average}"
+    return [depths] * (protocol.depths > 1) + [averaged] * (protocol.average != "none")
 
 
 def board_notes(board: Board) -> list[str]:

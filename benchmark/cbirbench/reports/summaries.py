@@ -93,6 +93,7 @@ def trial_rows(records: Iterable[Record]) -> list[dict[str, Any]]:
         | {"variant": record.description.variant, "dataset": record.description.dataset}
         | {"protocol": record.inputs.protocol.name, "repeat": record.inputs.repeat + 1}
         | {"parameters": record.inputs.parameters, **record.scores.metrics}
+        | {name: getattr(record.inputs.protocol, name) for name in _BUDGET}
         for record in records
         if record.inputs.trial
     ]

@@ -141,10 +141,11 @@ def setting_for(experiment: Experiment, registry: Registry, chooser: Chooser = c
         experiment.depths,
         experiment.average,
     )
+    reading = "".join(f" --{name} {protocol.stated[name]}" for name in ("depths", "average") if name in protocol.stated)
     tell(
         f"{catalogue.title}: {len(catalogue):,} images in {len(catalogue.classes):,} classes; "
         f"{len(splits[0].train):,} train, {len(splits[0].queries):,} are {scored_on} queries\n"
         f"--split {name} --repeats {len(splits)} --protocol {protocol.name} --image-size {protocol.image_size} "
-        f"--augment {protocol.augment} --epochs {protocol.epochs} --device {device}"
+        f"--augment {protocol.augment} --epochs {protocol.epochs}{reading} --device {device}"
     )
     return Setting(experiment, catalogue, name, scored_on, splits, protocol, weights, device, precision)

@@ -9,6 +9,7 @@ from cbirbench.api.errors import RunError
 from cbirbench.data.console import results_only, tell
 from cbirbench.reports.boards import Board, boards_of
 from cbirbench.reports.leaderboard import write_leaderboard
+from cbirbench.reports.notes import backbone_of
 from cbirbench.reports.summaries import summaries
 from cbirbench.results.store import Store
 from cbirbench.runs.config import experiments_from
@@ -107,6 +108,7 @@ def preview(experiments: Sequence[Experiment]) -> list[dict[str, Any]]:
                     "dataset": spec.description.dataset,
                     "split": inputs.split,
                     "protocol": inputs.protocol.name,
+                    "backbone": backbone_of(inputs.protocol),
                     "repeat": inputs.repeat + 1,
                     "trials_left": study.left,
                     "status": "done" if not study.left and grid.stored(spec) else "to run",

@@ -13,6 +13,7 @@ from torch.nn import functional
 from cbirbench.api.errors import InputError
 from cbirbench.api.images import Images, Rows, View
 from cbirbench.api.loss import Trunk
+from cbirbench.data.console import counted
 from cbirbench.training.cpu import use_fast_linear
 
 _FLIPS: list[tuple[int, ...]] = [(), (3,), (2,), (2, 3)]
@@ -78,7 +79,7 @@ class Backbone(nn.Module):
             return []
         count = len(self.model.feature_info) if hasattr(self.model, "forward_intermediates") else 1
         if depths > count:
-            raise InputError(f"--depths {depths} is too many: {name} offers its features at {count}.")
+            raise InputError(f"--depths {depths} is too many: {name} offers its features at {counted(count, 'depth')}.")
         return [math.ceil(count * depth / depths) - 1 for depth in range(1, depths + 1)]
 
     def channels(self) -> int:
