@@ -22,11 +22,12 @@ def command(
 ) -> None:
     """Make a movable model and index of images from a run, or add images to one."""
     from cbirbench.api.errors import InputError
+    from cbirbench.data.console import counted
     from cbirbench.retrieval.retriever import load, start_index
 
     if not folder.exists():
         raise InputError(f"There is no folder or file {folder}.")
     start_index(out, results, run, weights)
     retriever = load(out, plugin or [], device or "auto")
-    added = retriever.add(folder, group_from)
-    print(f"Added {added:,} images; {out} holds {len(retriever):,}. Search it with: bench search IMAGE --index {out}")
+    added = counted(retriever.add(folder, group_from), "image")
+    print(f"Added {added}; {out} holds {len(retriever):,}. Search it with: bench search IMAGE --index {out}")

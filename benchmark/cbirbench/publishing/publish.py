@@ -8,7 +8,7 @@ from pathlib import Path
 from cbirbench.api.errors import InputError, unknown
 from cbirbench.api.options import listed
 from cbirbench.data.answer_key import Labelling
-from cbirbench.data.console import tell
+from cbirbench.data.console import counted, tell
 from cbirbench.data.files import remove
 from cbirbench.publishing.archive import MARKER, Archive, Settings
 from cbirbench.publishing.checking import read_and_check
@@ -54,7 +54,7 @@ def publish(
                 present[entry.id], added[entry.id] = entry, (entry, labelling)
         archive.add_all(added.values())
         write_site(archive)
-    tell(f"Added {len(added):,} records; {out} has {len(present):,}. The site starts at {out / 'index.html'}")
+    tell(f"Added {counted(len(added), 'record')}; {out} has {len(present):,}. The site starts at {out / 'index.html'}")
     return conflicts
 
 

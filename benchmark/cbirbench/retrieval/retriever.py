@@ -13,7 +13,7 @@ import numpy as np
 from cbirbench.api.dataset import Item, Picture
 from cbirbench.api.errors import InputError
 from cbirbench.api.options import whole_number
-from cbirbench.data.console import tell, tracked
+from cbirbench.data.console import counted, tell, tracked
 from cbirbench.data.decoding import Unreadable
 from cbirbench.data.files import lock_for, replacing
 from cbirbench.data.groups import group_in, grouped_by_pattern, shown_path
@@ -105,7 +105,7 @@ class Retriever:
                 if (Path(pair[1].image).name, pair[1].pixels) not in known
             ]
             starts = range(0, len(new), _AT_ONCE)
-            for start in tracked(starts, f"Encoding {len(new):,} images", len(starts)):
+            for start in tracked(starts, f"Encoding {counted(len(new), 'image')}", len(starts)):
                 self._shelve(new[start : start + _AT_ONCE])
         return len(new)
 
