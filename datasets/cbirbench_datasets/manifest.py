@@ -32,7 +32,7 @@ from cbirbench_datasets._own import OwnDataset
 from cbirbench_datasets._walking import composed, unique_ids
 
 _MOST_NAMED = 20
-_ROLES = ("image", "label", "mask", "split", "fold")
+_ROLES = ("image", "label", "mask", "split", "fold", "site")
 _NO_IMAGE = np.empty((0, 0), np.uint8)
 
 
@@ -64,7 +64,15 @@ class Manifest(OwnDataset):
             ids, pictures = self._ids_without_files(table), repeat((_NO_IMAGE, None), len(rows))
         labels_in = cache(_labels_in)  # so that the rows of a class share one tuple
         items = [
-            Item(id, image, labels_in(row.get("label", "")), mask, None, self._part(line, row), row.get("fold") or None)
+            Item(
+                id,
+                image,
+                labels_in(row.get("label", "")),
+                mask,
+                part=self._part(line, row),
+                fold=row.get("fold") or None,
+                site=row.get("site") or None,
+            )
             for id, (line, row), (image, mask) in zip(ids, rows.items(), pictures, strict=True)
         ]
         for item, (line, row) in zip(items, rows.items(), strict=True):
@@ -196,7 +204,7 @@ class Manifest(OwnDataset):
             raise InputError(f"{self.path} gives both `split` and `fold`, so it is unclear which to use. Keep one.")
         for line, row in rows.items():
             for name, cell in row.items():
-                if not cell and name in used and name != "mask":
+                if not cell and name in used and name not in ("mask", "site"):
                     raise self._error(line, f"`{name}` is empty. Fill it in on every row, or delete the row")
 
     def _part(self, line: int, row: dict[str, str]) -> Part | None:

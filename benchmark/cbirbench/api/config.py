@@ -17,7 +17,7 @@ from cbirbench.api.options import BOARD, ROW, RUN, WORK, Option, as_list, listed
 Augmentation = Literal["none", "flip", "flip-turn"]
 AUGMENTATIONS = get_args(Augmentation)
 Readout = Literal["cls", "mean", "cls+mean", "output"]
-Column = Literal["image", "label", "mask", "group", "split", "fold"]
+Column = Literal["image", "label", "mask", "group", "split", "fold", "site"]
 CODE_OPTIONS = ("codes", "label_free_codes")
 _FILES: dict[str, Any] = {"parse": as_list, "local": True}
 
@@ -73,7 +73,7 @@ class Config(ProtocolSettings):
         None, BOARD, "Where patients or slides are read. Default: wherever evident.", "REGEX|dicom|names|folders|none"
     )
     columns: dict[Column, Annotated[str, Meta(min_length=1)]] = option(
-        {}, BOARD, "Which columns of a sheet hold the image, label, mask, group, split or fold.", "ROLE=NAME,..."
+        {}, BOARD, "Which columns of a sheet hold the image, label, mask, group, split, fold or site.", "ROLE=NAME,..."
     )
     class_level: Annotated[int, Meta(ge=1, le=64)] | None = option(
         None, BOARD, "Which folder of a path is the class, from 1. Default: the evident one."

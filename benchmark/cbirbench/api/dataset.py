@@ -38,6 +38,7 @@ class Item:
     group: str | None = None
     part: Part | None = None
     fold: str | None = None
+    site: str | None = None  # the hospital or clinic
 
     @property
     def masks(self) -> tuple[Picture, ...]:

@@ -59,6 +59,12 @@ class PreparedDataset:
     def has_mask(self) -> np.ndarray:
         return np.array([item.mask is not None for item in self.items])
 
+    @cached_property
+    def sites(self) -> np.ndarray | None:
+        """The name of each image's hospital or clinic, which is "" where it is unknown. None if no image has one."""
+        names = [item.site or "" for item in self.items]
+        return np.array(names) if any(names) else None
+
     def classes_in(self, rows: np.ndarray) -> np.ndarray:
         return np.flatnonzero(self.labels[rows].any(axis=0)) if self.multi_label else np.unique(self.labels[rows])
 
@@ -130,7 +136,7 @@ def prepare(
     if copies == "exact" and facts.near_copies:
         notes.append("With --copies exact, near copies may be on both sides of the split.")
 
-    described = [(item.id, sorted(set(item.labels)), item.group, item.part, item.fold) for item in items]
+    described = list(map(_described, items))
     fingerprint = digest([described, facts.pixels, facts.masks])
     # The files may match where the pixels do not, since JPEG decoders differ.
     if dataset.reference and digest([described, facts.files, facts.masks]) in dataset.reference:
@@ -162,6 +168,12 @@ def prepare(
         notes=tuple(notes),
         has_images=listing.has_images,
     )
+
+
+def _described(item: Item) -> tuple[object, ...]:
+    """What the fingerprint covers. An unknown site is left out, so that data without sites keeps its fingerprint."""
+    facts = (item.id, sorted(set(item.labels)), item.group, item.part, item.fold)
+    return (*facts, item.site) if item.site else facts
 
 
 def _facts_without_images(count: int, identical: np.ndarray | None) -> Facts:
