@@ -65,6 +65,11 @@ class Annotated(Vectors):
         return super().encode(images, role)
 
 
+class Unloaded(Vectors):
+    def encode(self, images, role):
+        return RealCodes.of(images.features())
+
+
 class Unclear(Vectors):
     def encode(self, images, role):
         return super().encode(images, role)
@@ -74,7 +79,7 @@ class Declared(Unclear):
     gives = ("real", "real")
 
 
-@pytest.mark.parametrize("encoder", [Vectors, Annotated, Declared])
+@pytest.mark.parametrize("encoder", [Vectors, Annotated, Unloaded, Declared])
 def test_a_strangers_mismatch_is_refused_before_training(small, encoder):
     with pytest.raises(InputError, match="mine gives real codes, but the hamming index takes binary codes"):
         cbirbench.run([Method("mine", encoder, DSH)], **small)

@@ -123,8 +123,6 @@ class Config(ProtocolSettings):
         return cls(**{name: checked(name, value) for name, value in given.items()})
 
     def __post_init__(self) -> None:
-        if not (self.methods or self.codes or self.label_free_codes):
-            raise InputError("Name at least one method with --methods, or give --codes. `bench list` shows methods.")
         for name, value in self.set.items():
             if "." not in name:
                 raise InputError(f"--set takes METHOD.PARAM=VALUE, not '{name}={value}'. `bench list` shows them.")
@@ -137,6 +135,12 @@ class Config(ProtocolSettings):
             raise InputError("--retime times runs alone, on this machine. Leave out --jobs and --executor.")
         if self.protocol == "frozen" and self.augment not in (None, "none"):
             raise InputError("The frozen protocol has no augmentation. Use --average for flips and turns, or finetune.")
+
+    @property
+    def needs_a_model(self) -> bool:
+        """It does unless it has embeddings, or only codes that were made elsewhere."""
+        only_codes = (self.codes or self.label_free_codes) and not self.methods
+        return not (self.embeddings or only_codes)
 
     @property
     def sweeps(self) -> bool:

@@ -28,7 +28,7 @@ _BITS = (16, 24, 32, 64, 8)
 def _board(registry: Registry, dataset: type[Sample], protocol: str) -> BoardPlan:
     options = {"backbone": SampleBackbone, "device": "cpu", "precision": "float32"}
     with quietly():
-        return plan_board(Config.of(methods="all", dataset=dataset, protocol=protocol, **options), registry)
+        return plan_board(Config.of(dataset=dataset, protocol=protocol, **options), registry)
 
 
 def _outcome(spec: RunSpec) -> Outcome:

@@ -8,7 +8,7 @@ from functools import cache
 from itertools import product
 from typing import Any
 
-from cbirbench.api.codes import Codes
+from cbirbench.api.codes import Codes, RealCodes
 from cbirbench.api.encoder import Encoder
 from cbirbench.api.errors import InputError
 from cbirbench.scoring.packing import pack, sign_codes
@@ -72,6 +72,8 @@ def _kind_named(node: ast.expr | None, function: Callable[..., Any]) -> str:
     value = function.__globals__.get(first)
     for name in rest:
         value = getattr(value, name, None)
+    if value is RealCodes.of:
+        return "real"
     if value is pack or value is sign_codes:
         return "binary"
     return getattr(value, "kind", "") if isinstance(value, type) and issubclass(value, Codes) else ""

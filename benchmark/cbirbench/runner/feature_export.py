@@ -9,16 +9,15 @@ from zipfile import ZipFile
 import numpy as np
 import torch
 
-from cbirbench.api.dataset import Layout
 from cbirbench.api.errors import InputError
 from cbirbench.data.array_names import exported_order
-from cbirbench.data.prepared import list_items
 from cbirbench.io.console import log, results_only
 from cbirbench.io.files import replacing
 from cbirbench.io.npz import write_blocks
 from cbirbench.registry.plugins import Registry
 from cbirbench.results.privacy import refuse_if_published
 from cbirbench.runner.experiment_files import experiments_from
+from cbirbench.runner.listing import read_listing
 from cbirbench.runner.planning import data_and_backbones
 from cbirbench.scoring.threads import cores
 from cbirbench.training.devices import choose, hardware
@@ -32,7 +31,7 @@ def save_features(options: Mapping[str, Any], file: Path) -> None:
     refuse_if_published(file, "A file of features", "--out")
     if file.suffix != ".npz" or file.exists():
         raise InputError(f"--out {file} must end in .npz, and must not exist yet.")
-    config, *others = experiments_from({**options, "methods": "all", "protocol": "frozen"})
+    config, *others = experiments_from({**options, "protocol": "frozen"})
     if others:
         raise InputError("Save the features of one --dataset and one --backbone at a time.")
     name, precision = choose(config.device, config.precision)
@@ -40,8 +39,7 @@ def save_features(options: Mapping[str, Any], file: Path) -> None:
     config, device = replace(config, **settled), torch.device(name)
     with results_only():
         registry = Registry(config.plugin)
-        dataset = registry.dataset(config.dataset, Layout.of(config.class_level, config.columns))
-        listing = list_items(dataset, config.data_dir)
+        dataset, listing = read_listing(config, registry)
         data, (weights,) = data_and_backbones(config, registry, dataset, listing)
         rows, clock = np.asarray(exported_order(listing)), Stopwatch(device, hardware(device, cores()), False)
         features = subset(data, rows, weights, clock, feature_precision(config, False)).features()

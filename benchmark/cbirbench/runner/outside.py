@@ -6,14 +6,12 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from cbirbench.api.backbone import Backbone
 from cbirbench.api.component import Param
-from cbirbench.api.config import CODE_OPTIONS, OPTIONS, Config, Protocol
+from cbirbench.api.config import CODE_OPTIONS, Config
 from cbirbench.api.dataset import Listing
 from cbirbench.api.encoder import Encoder
 from cbirbench.api.errors import InputError
 from cbirbench.api.method import Method
-from cbirbench.api.options import ROW
 from cbirbench.data.array_names import ARRAY_NAME, exported_order
 from cbirbench.data.outside_codes import OutsideCodes, Reading, read_outside_codes
 from cbirbench.data.splits import given_folds
@@ -24,12 +22,11 @@ from cbirbench.registry.recipes import Recipe, resolve
 from cbirbench.reports.escaping import spreadsheet
 from cbirbench.results.record import MADE_ELSEWHERE
 from cbirbench.runner.spec import RunSpec
-from cbirbench.training.weights import Architecture, Weights
+from cbirbench.training.weights import NoModel
 
 if TYPE_CHECKING:
     from cbirbench.runner.planning import BoardPlan
 
-NO_BACKBONE = Weights(Architecture("", Backbone, {}, ""), "")  # type: ignore[type-abstract]
 _ONE_ARRAY = "one array serves every repeat, so the noise of training is not measured"
 _UNCHECKED = "only scored here; backbone, training and tuning are unknown, and were not held to this board's budget"
 _LABEL_FREE = "declared free of labels"
@@ -60,14 +57,9 @@ class OutsideMethod:
         return specs
 
     def _without_backbone(self, board: "BoardPlan") -> "BoardPlan":
-        of_row: dict[str, Any] = dict.fromkeys(name for name, option in OPTIONS.items() if option.decides == ROW)
-        return replace(
-            board,
-            config=replace(board.config, **of_row, device="cpu", precision="float32", feature_precision="auto"),
-            local=[*(name for name in board.local if name not in of_row), self.option],
-            protocol=Protocol(**board.protocol.budget, backbone="", weights="", image_size=0),
-            weights=NO_BACKBONE,
-        )
+        bare = board.on(NoModel.named())
+        config = replace(bare.config, device="cpu", precision="float32", feature_precision="auto")
+        return replace(bare, config=config, local=[*bare.local, self.option])
 
 
 def sources_of(config: Config) -> dict[str, tuple[str, Any]]:

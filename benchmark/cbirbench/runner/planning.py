@@ -6,14 +6,14 @@ from itertools import product
 from typing import Any
 
 from cbirbench.api.config import OPTIONS, Config, Protocol, ProtocolSettings
-from cbirbench.api.dataset import Dataset, Layout, Listing
+from cbirbench.api.dataset import Dataset, Listing
 from cbirbench.api.errors import InputError, unknown
 from cbirbench.api.limits import MAX_RUNS
 from cbirbench.api.options import ROW, WORK
 from cbirbench.api.task import Task
 from cbirbench.data.groups import pattern_in
 from cbirbench.data.leaks import described
-from cbirbench.data.prepared import PreparedDataset, list_items, prepare
+from cbirbench.data.prepared import PreparedDataset, prepare
 from cbirbench.data.split import Split
 from cbirbench.data.splits import default_repeats, is_by_image, make_split, split_names, validation_split
 from cbirbench.io.console import listed_briefly, log
@@ -23,15 +23,17 @@ from cbirbench.registry.plugins import Registry
 from cbirbench.registry.recipes import Recipe
 from cbirbench.results.record import Description, Inputs
 from cbirbench.runner.embeddings import backbones_of, prepare_with
-from cbirbench.runner.outside import NO_BACKBONE, OutsideMethod, outside_methods, without_outside_settings
+from cbirbench.runner.listing import read_listing
+from cbirbench.runner.outside import OutsideMethod, outside_methods, without_outside_settings
 from cbirbench.runner.spec import RunSpec
 from cbirbench.runner.variants import recipes_for
 from cbirbench.scoring.names import rankable
 from cbirbench.training.devices import choose
 from cbirbench.training.extraction import feature_precision
-from cbirbench.training.weights import Weights
+from cbirbench.training.weights import NoModel, Weights
 
 _MOST_CLASSES_NAMED = 30
+_OF_BACKBONE = [name for name, option in OPTIONS.items() if option.decides == ROW]
 
 Chooser = Callable[[str, str], tuple[str, str]]
 """From the device and precision that are wanted to those that will be used."""
@@ -52,10 +54,11 @@ class BoardPlan:
     others: Sequence[Weights] = ()  # further embeddings, which share all the rest
 
     def on(self, weights: Weights) -> "BoardPlan":
-        """The same plan for one of the `others`."""
-        protocol = replace(self.protocol, backbone=weights.backbone, weights=weights.hash)
+        """The same splits and budget for a backbone that has no model, such as one of the `others`."""
+        protocol = Protocol(**self.protocol.budget, backbone=weights.backbone, weights=weights.hash, image_size=0)
+        local = [*(name for name in self.local if name not in _OF_BACKBONE), *weights.local]
         validation = self.validation and self.validation.on(weights)
-        return replace(self, protocol=protocol, weights=weights, validation=validation, others=())
+        return replace(self, local=local, protocol=protocol, weights=weights, validation=validation, others=())
 
     def spec(self, recipe: Recipe, bits: int | None, repeat: int) -> RunSpec:
         config, data, split = self.config, self.data, self.splits[repeat]
@@ -65,8 +68,8 @@ class BoardPlan:
             train_size=len(split.train),
             feature_dim=self.weights.channels,
             multi_label=data.multi_label,
-            has_masks=bool(data.has_mask[split.train].any()) and not config.embeddings,
-            has_images=not config.embeddings,
+            has_masks=bool(data.has_mask[split.train].any()) and self.weights.has_model,
+            has_images=self.weights.has_model,
             has_map=self.weights.has_map,
             learning_rate=self.protocol.learning_rate,
         )
@@ -113,8 +116,8 @@ class BoardPlan:
         method = ":".join([recipe.method.name, *(f"{name}={shown(recipe.settings[name])}" for name in named)])
         values = vars(config) | dict.fromkeys([*self.local, "set", "repeats", "device", "feature_precision"])
         values |= {"methods": [method], "bits": [bits] if bits else None}
-        if config.embeddings:
-            values |= {name: None for name, option in OPTIONS.items() if option.decides == ROW}
+        if not self.weights.has_model:
+            values |= dict.fromkeys(_OF_BACKBONE)
         if not config.tune:
             del values["rank_by"]
         recorded = [name for name, option in OPTIONS.items() if option.decides != WORK and not option.local]
@@ -125,6 +128,8 @@ def plan(
     config: Config, chooser: Chooser = choose, splits: Mapping[int, Split] | None = None
 ) -> list[tuple[BoardPlan, RunSpec]]:
     """Each run, with its default parameters if it is still to be tuned. `splits` replace those of some repeats."""
+    if not (config.methods or config.codes or config.label_free_codes):
+        raise InputError("Name at least one method with --methods, or give --codes. `bench list` shows methods.")
     registry = Registry(config.plugin)
     recipes = recipes_for(without_outside_settings(config), registry)
     if config.rank_by not in rankable(config.cutoffs):
@@ -141,7 +146,7 @@ def plan(
         trials = [board.validation.spec(recipe, bits, repeat) for repeat in repeats] if board.validation else []
         tasks = dict.fromkeys(spec.task for spec in specs + trials)
         if reason := next(filter(None, map(recipe.declines, tasks)), None):
-            where = f" on {board.weights.backbone}" if config.embeddings else ""
+            where = "" if board.weights.has_model else f" on {board.weights.backbone}"
             declined.append(f"{specs[0].label} declines{where}: {reason}.")
         else:
             planned += [(board, spec) for spec in specs]
@@ -157,8 +162,7 @@ def plan_board(
     given: Config, registry: Registry, chooser: Chooser = choose, fixed_splits: Mapping[int, Split] | None = None
 ) -> BoardPlan:
     device, precision = chooser(given.device, given.precision)
-    dataset = registry.dataset(given.dataset, Layout.of(given.class_level, given.columns))
-    listing = list_items(dataset, given.data_dir, needs_images=bool(given.methods) and not given.embeddings)
+    dataset, listing = read_listing(given, registry, needs_images=given.needs_a_model)
     outside = outside_methods(given, listing)
     data, (weights, *others) = data_and_backbones(given, registry, dataset, listing)
     name = given.split or split_names(data)[0]
@@ -175,8 +179,7 @@ def plan_board(
         settled["score_on"] = "validation"
     own_weights = given.weights or weights.architecture.is_own
     is_local = {"dataset": dataset.private, "weights": own_weights, "group_from": pattern_in(given.group_from)}
-    is_local["embeddings"] = bool(given.embeddings)
-    local = [option for option in is_local if is_local[option]]
+    local = [*(option for option in is_local if is_local[option]), *weights.local]
     board = BoardPlan(replace(given, **settled), local, data, splits, protocol, weights, outside, others=others)
     _announce(board)
     if given.split is None and is_by_image(data, "random"):
@@ -191,8 +194,8 @@ def data_and_backbones(
     if given.embeddings:
         data, matrices = prepare_with(given, dataset, listing)
         return data, backbones_of(given, matrices)
-    weights = NO_BACKBONE
-    if given.methods:
+    weights: Weights = NoModel.named()
+    if given.needs_a_model:
         weights = find_weights(given.backbone, given.weights, given.depths, given.average, given.readout, registry)
     return prepare(dataset, listing, given.image_size or weights.image_size, given.group_from, given.copies), [weights]
 
@@ -202,7 +205,7 @@ def _protocol(config: Config, dataset: Dataset, data: PreparedDataset, weights: 
     for setting in fields(ProtocolSettings):
         value = getattr(config, setting.name)
         settings[setting.name] = getattr(dataset, setting.name, None) if value is None else value
-    settings |= {"image_size": 0 if config.embeddings else data.image_size, "readout": weights.readout}
+    settings |= {"image_size": data.image_size if weights.has_model else 0, "readout": weights.readout}
     if config.protocol == "frozen":
         settings["augment"] = "none"
     else:

@@ -4,16 +4,16 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from cbirbench.api.config import DATA_OPTIONS, Config
-from cbirbench.api.dataset import Layout
 from cbirbench.api.errors import InputError, unknown
 from cbirbench.data.array_names import array_names, exported_order, parts_of
 from cbirbench.data.pixels import file_of
-from cbirbench.data.prepared import list_items, prepare
+from cbirbench.data.prepared import prepare
 from cbirbench.data.splits import default_repeats, make_split, split_names
 from cbirbench.io.console import counted, log, results_only
 from cbirbench.registry.plugins import Registry
 from cbirbench.reports.summaries import as_csv
 from cbirbench.results.privacy import refuse_if_published
+from cbirbench.runner.listing import read_listing
 
 if TYPE_CHECKING:
     import pandas
@@ -38,11 +38,10 @@ def split_rows(options: dict[str, Any]) -> list[dict[str, Any]]:
         options = options | {"dataset": datasets[0]}
     if others := [name for name in options if name not in DATA_OPTIONS]:
         raise unknown("option of splits", others[0], DATA_OPTIONS)
-    given = Config.of(methods="all", **options)  # which methods run decides no split
+    given = Config.of(**options)
     with results_only():
         registry = Registry(given.plugin, ["cbirbench.datasets"])
-        dataset = registry.dataset(given.dataset, Layout.of(given.class_level, given.columns))
-        listing = list_items(dataset, given.data_dir, needs_images=False)
+        dataset, listing = read_listing(given, registry, needs_images=False)
         if given.embeddings:
             from cbirbench.runner.embeddings import prepare_with  # imports torch
 

@@ -7,11 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from cbirbench.api.config import OPTIONS, Config
-from cbirbench.api.dataset import Layout
 from cbirbench.api.errors import InputError, unknown
 from cbirbench.api.options import WORK
 from cbirbench.data.groups import INSIST, KEYWORDS, pattern_in
-from cbirbench.data.prepared import list_items, prepare
+from cbirbench.data.prepared import prepare
 from cbirbench.io.console import log, quietly
 from cbirbench.registry.plugins import Registry
 from cbirbench.reports.rows import Row
@@ -19,6 +18,7 @@ from cbirbench.results.published import PublishedFolder, Rerun
 from cbirbench.results.record import Inputs, Record
 from cbirbench.results.verification import VerifiedRecords, read_and_check, scores_digest
 from cbirbench.runner.embeddings import PublishedEmbeddings, prepare_with
+from cbirbench.runner.listing import read_listing
 from cbirbench.runner.planning import plan
 from cbirbench.runner.run import run_experiments
 from cbirbench.scoring.threads import cores
@@ -132,9 +132,9 @@ def _with_published_groups(config: Config, fingerprint: str) -> Config:
     elif config.group_from is None:
         choices.append("none")  # a row from an earlier release may lack groups that are found today
     problem = "it was not trained again, since the images, labels or groups here are not the published ones."
-    dataset = Registry(config.plugin).dataset(config.dataset, Layout.of(config.class_level, config.columns))
+    registry = Registry(config.plugin)
     with quietly():
-        listing = list_items(dataset, config.data_dir, needs_images=not config.embeddings)
+        dataset, listing = read_listing(config, registry, needs_images=not config.embeddings)
         for group_from in choices:
             try:
                 chosen = replace(config, group_from=group_from)

@@ -2,26 +2,26 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NoReturn
+from typing import ClassVar, NoReturn
 
 import numpy as np
 
-from cbirbench.api.backbone import Backbone
 from cbirbench.api.errors import RunError
 from cbirbench.api.images import Rows, View
 from cbirbench.data.embeddings import CheckedMatrix, EmbeddingRows
 from cbirbench.io.cache import section_folder
-from cbirbench.training.weights import Architecture, Weights
+from cbirbench.training.weights import NoModel
 
 
 @dataclass(frozen=True)
-class Embeddings(Weights):
+class Embeddings(NoModel):
     """Its hash is that of the values, and its file is their copy in the cache."""
+
+    local: ClassVar[tuple[str, ...]] = ("embeddings",)
 
     @classmethod
     def cached(cls, matrix: CheckedMatrix, name: str) -> "Embeddings":
-        nothing = Architecture(name, Backbone, {}, "")  # type: ignore[type-abstract]
-        embeddings = cls(nothing, matrix.hash, matrix.width, has_map=False)
+        embeddings = cls.named(name, matrix.hash, matrix.width)
         embeddings.keep(matrix.write)
         return embeddings
 

@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar, Self
 
 from torch import Tensor
 
@@ -64,6 +64,8 @@ class Weights:
     has_map: bool = True  # whether the readout comes with a map of its width
     image_size: int | None = None  # if the model needs its own
     rate: float | None = None  # at which to fine-tune it, unless the head's rate suits it
+    has_model: ClassVar[bool] = True  # if not, it reads no images, and no option of a backbone applies to it
+    local: ClassVar[tuple[str, ...]] = ()  # the options that always give it from the user's own files
 
     @classmethod
     def of(cls, architecture: Architecture, protocol: Protocol, task: Task, elsewhere: str = "") -> "Weights":
@@ -107,6 +109,17 @@ class Weights:
                 "remove them if the features do not depend on them."
             )
         return BackboneNetwork(plugin, model, self.readout, self.depths, self.average)
+
+
+@dataclass(frozen=True)
+class NoModel(Weights):
+    """Stands in for the backbone of vectors or codes that were made elsewhere."""
+
+    has_model: ClassVar[bool] = False
+
+    @classmethod
+    def named(cls, name: str = "", hashed: str = "", width: int = 0) -> Self:
+        return cls(Architecture(name, Backbone, {}, ""), hashed, width, has_map=False)  # type: ignore[type-abstract]
 
 
 def weights_of(
