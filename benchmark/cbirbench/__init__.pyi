@@ -36,6 +36,8 @@ from .api.loss import Outputs as Outputs
 from .api.method import Method as Method
 from .api.task import Task as Task
 from .authoring.contract import check as check
+from .data.array_files import StoredArray as StoredArray
+from .data.array_files import arrays_in as arrays_in
 from .data.downloads import Download as Download
 from .data.downloads import download as download
 from .data.downloads import download_from_kaggle as download_from_kaggle

@@ -6,6 +6,9 @@ from functools import lru_cache
 
 from cbirbench import InputError, Part
 
+NO_FINDING = "none"
+"""The class of an image that has 0 in the column of every class."""
+
 _SPELLINGS: dict[Part, str] = {
     "train": "train|training",
     "validation": "val|valid|validation|validate|validating|dev",
