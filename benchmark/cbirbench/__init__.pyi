@@ -34,6 +34,7 @@ from .api.loss import Batch as Batch
 from .api.loss import Loss as Loss
 from .api.loss import Outputs as Outputs
 from .api.method import Method as Method
+from .api.suite import Suite as Suite
 from .api.task import Task as Task
 from .authoring.contract import check as check
 from .data.array_files import StoredArray as StoredArray

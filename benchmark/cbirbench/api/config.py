@@ -79,6 +79,11 @@ class Config(ProtocolSettings):
         None, BOARD, "Which folder of a path is the class, from 1. Default: the evident one."
     )
     copies: Literal["near", "exact"] = option("near", BOARD, "Which copies stay on one side of a split.")
+    sample: Annotated[int, Meta(ge=2, le=limits.MAX_IMAGES)] | None = option(
+        None, BOARD, "Use a frozen sample of at most N images, in whole groups."
+    )
+    omit_classes: list[Any] = option([], BOARD, "Leave out the images of these classes.", "NAME,...", parse=as_list)
+    one_label: bool | None = option(None, BOARD, "Leave out the images that have several labels.")
     repeats: Annotated[int, Meta(ge=1, le=1000)] | None = option(None, BOARD, "Default: 1, or every fold.")
     score_on: Literal["test", "validation"] | None = option(None, BOARD, "Default: test, or validation in a sweep.")
     tune: Annotated[int, Meta(ge=1, le=10_000)] | None = option(None, BOARD, "Give every method N validation trials.")
@@ -206,15 +211,19 @@ class Protocol(ProtocolSettings):
 
 
 OPTIONS = Option.all_of(Config)
+# Those that keep only part of a dataset.
+SAMPLE_OPTIONS = ("sample", "omit_classes", "one_label")
 # Those that decide which images there are, and how they are split.
 DATA_OPTIONS = (
     *("dataset", "data_dir", "columns", "class_level", "plugin", "embeddings", "image_size"),
     *("split", "repeats", "score_on", "group_from", "copies"),
+    *SAMPLE_OPTIONS,
 )
 # Those that decide the images' features.
 FEATURE_OPTIONS = (
     *("dataset", "data_dir", "columns", "class_level", "plugin", "group_from"),
     *("backbone", "weights", "readout", "image_size", "depths", "average", "feature_precision", "device"),
+    *SAMPLE_OPTIONS,
 )
 
 

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -24,6 +24,14 @@ def decode(picture: Picture) -> Decoded:
         if isinstance(picture, Path) and formats.is_dicom(picture):
             return _dicom_reader(picture).read_image(picture)
         return as_pixels(_read(picture))
+
+
+def dicom_ids(picture: Picture) -> tuple[str, str]:
+    """The patient and the study, without decoding. They are empty unless the picture is readable DICOM."""
+    with suppress(Unreadable), _failures_explained():
+        if isinstance(picture, Path) and formats.is_dicom(picture):
+            return _dicom_reader(picture).read_ids(picture)
+    return "", ""
 
 
 def decode_mask(picture: Picture) -> np.ndarray:

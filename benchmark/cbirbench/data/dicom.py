@@ -36,7 +36,16 @@ def read_image(path: Path) -> Decoded:
     file = _opened(path)
     stored = stored_values(file)
     raster = _in_colour(file, stored) or _in_grey(file, stored)
-    return replace(as_pixels(raster), patient=_text(file, "PatientID"), study=_text(file, "StudyInstanceUID"))
+    patient, study = _ids(file)
+    return replace(as_pixels(raster), patient=patient, study=study)
+
+
+def read_ids(path: Path) -> tuple[str, str]:
+    return _ids(pydicom.dcmread(path, stop_before_pixels=True, force=True))
+
+
+def _ids(file: Dataset) -> tuple[str, str]:
+    return _text(file, "PatientID"), _text(file, "StudyInstanceUID")
 
 
 def read_mask(path: Path) -> Raster:

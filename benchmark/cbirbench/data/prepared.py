@@ -19,6 +19,7 @@ from cbirbench.api.limits import MAX_IMAGES
 from cbirbench.data.groups import decide_groups
 from cbirbench.data.holdout import linked_sets
 from cbirbench.data.pixels import Facts, ImageCache
+from cbirbench.data.samples import Sample
 from cbirbench.io.console import counted, log
 from cbirbench.io.digests import digest
 
@@ -139,16 +140,19 @@ def prepare(
     described = list(map(_described, items))
     fingerprint = digest([described, facts.pixels, facts.masks])
     # The files may match where the pixels do not, since JPEG decoders differ.
-    if dataset.reference and digest([described, facts.files, facts.masks]) in dataset.reference:
-        fingerprint = dataset.reference[0]
-    if dataset.official_size not in (None, len(items)):
-        notes.append(f"Not the official dataset: this copy has {len(items):,} of {dataset.official_size:,} images.")
-    elif dataset.reference and not regrouped and fingerprint not in dataset.reference:
+    sample = listing if isinstance(listing, Sample) else None
+    reference, listed = (sample.reference, sample.whole_size) if sample else (dataset.reference, len(items))
+    if reference and digest([described, facts.files, facts.masks]) in reference:
+        fingerprint = reference[0]
+    notes += sample.notes if sample else ()
+    if dataset.official_size not in (None, listed):
+        notes.append(f"Not the official dataset: this copy has {listed:,} of {dataset.official_size:,} images.")
+    elif reference and not regrouped and fingerprint not in reference:
         notes.append("Not the official dataset: this copy's images differ from the reference copy's.")
 
     classes = tuple(sorted({label for item in items for label in item.labels}))
     known_groups = any(item.group for item in items)
-    shipped = {} if regrouped else dataset.splits(items)
+    shipped = {} if regrouped else sample.splits if sample else dataset.splits(items)
     identical = _numbered(facts.pixels)
     return PreparedDataset(
         title=dataset.title,

@@ -121,7 +121,7 @@ class BoardPlan:
         if not config.tune:
             del values["rank_by"]
         recorded = [name for name, option in OPTIONS.items() if option.decides != WORK and not option.local]
-        return {name: values[name] for name in recorded if values.get(name) not in (None, {})}
+        return {name: values[name] for name in recorded if values.get(name) not in (None, {}, [])}
 
 
 def plan(
