@@ -34,7 +34,7 @@ def test_a_sample_has_whole_groups_and_the_same_share_of_each_class_in_any_order
     kept = [one for one in items if one.id in ids]
     assert len(kept) == 2000 and {one.group for one in kept}.isdisjoint(one.group for one in items if one.id not in ids)
     before, after = (Counter(one.labels for one in some) for some in (items, kept))
-    assert all(after[label] / count == pytest.approx(2000 / len(items), rel=0.1) for label, count in before.items())
+    assert all(after[label] == pytest.approx(count * 2000 / len(items), abs=6) for label, count in before.items())
     assert frozen_sample(random.Random(0).sample(items, len(items)), 2000) == ids
 
 
