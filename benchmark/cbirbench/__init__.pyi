@@ -42,6 +42,7 @@ from .data.array_files import arrays_in as arrays_in
 from .data.downloads import Download as Download
 from .data.downloads import download as download
 from .data.downloads import download_from_kaggle as download_from_kaggle
+from .data.downloads import is_downloaded as is_downloaded
 from .data.formats import image_id as image_id
 from .data.formats import is_image as is_image
 from .data.spreadsheets import NoHeader as NoHeader

@@ -8,20 +8,21 @@ from typing import Any
 
 import numpy as np
 
-from cbirbench import Dataset, InputError, Item
+from cbirbench import InputError, Item
+from cbirbench_datasets._public import PublicDataset
 
 
-class ReferenceDataset(Dataset):
+class ReferenceDataset(PublicDataset):
     def reference_checksums(self) -> dict[str, Any]:
-        return _stored(self.name)["key"]
+        return shipped(self.name)["key"]
 
 
-def _stored(name: str) -> dict[str, Any]:
+def shipped(name: str) -> dict[str, Any]:
     return json.loads((files("cbirbench_datasets") / "splits" / f"{name}.json").read_bytes())
 
 
 def shipped_queries(name: str, items: Sequence[Item]) -> list[np.ndarray]:
-    stored = _stored(name)
+    stored = shipped(name)
     ids = "\n".join(item.id for item in items).encode(errors="replace")
     if hashlib.sha256(ids).hexdigest() != stored["ids"]:
         raise InputError(

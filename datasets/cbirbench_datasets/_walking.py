@@ -63,13 +63,6 @@ def folders_with(root: Path, marker: str) -> list[Path]:
     return []
 
 
-def locate(name: str, root: Path, marker: str, expected: str) -> Path:
-    """The folder of a built-in dataset, at or under `root`."""
-    if not (found := folders_with(root, marker)):
-        raise not_this_dataset(name, root, expected)
-    return found[0]
-
-
 def not_this_dataset(name: str, root: Path, expected: str) -> InputError:
     return InputError(
         f"{root} is not the {name} dataset, which holds {expected}. Point --data-dir at its unpacked "

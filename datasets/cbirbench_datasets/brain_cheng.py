@@ -1,13 +1,17 @@
 """The `brain-cheng` dataset."""
 
 import re
+from collections import Counter
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from cbirbench import Dataset, Download, Embedded, InputError, Item, Listing, download, hookimpl
-from cbirbench_datasets._walking import not_this_dataset
+from cbirbench import Download, Embedded, InputError, Item, Listing, hookimpl, image_id
+from cbirbench_datasets._copies import Copy
+from cbirbench_datasets._public import PublicDataset
+from cbirbench_datasets._reference import shipped
+from cbirbench_datasets._walking import image_files, not_this_dataset
 
 _CLASSES = {1: "meningioma", 2: "glioma", 3: "pituitary"}
 _FILES = {
@@ -17,6 +21,10 @@ _FILES = {
     3381302: ("b378a80d6174e5317d59eb28430c6652", "part-4.zip"),
     7005344: ("5ea82eb3212c9fcb84290ccf0beb486d", "cvind.mat"),
 }
+_EXPORTED = (
+    "This copy of brain-cheng is not the official MATLAB files, and has no patient ids. Its labels and folds are "
+    "those of the authors' retrieval code. The folds are meant to be by patient, but that cannot be checked."
+)
 
 
 def _read(path: Path, *fields: str) -> list[Any]:
@@ -45,7 +53,7 @@ def patient_of(id: str) -> str:
     return re.sub(r"(?<=\d)[A-Za-z]+$", "", id.strip("\0 "))
 
 
-class BrainCheng(Dataset):
+class BrainCheng(PublicDataset):
     """3,064 T1 slices with 3 kinds of tumour, with masks and the authors' 5 folds."""
 
     name = "brain-cheng"
@@ -61,14 +69,40 @@ class BrainCheng(Dataset):
         Download(f"https://ndownloader.figshare.com/files/{number}", f"md5:{md5}", name)
         for number, (md5, name) in _FILES.items()
     )
+    markers = ("cvind.mat", "masks/3064.*")
+    contents = "the files 1.mat to 3064.mat, and cvind.mat"
+    copies = (
+        Copy(
+            "1b7c1c34d1dd49122196bdb7",
+            "RahulDhaka29/DLMI_CS328_Projects_AD23B1044-",
+            "51f93df",
+            "its slices are 8-bit PNG files",
+        ),
+    )
 
     def listing(self, data_dir: Path | None) -> Listing:
-        root = data_dir or download(self.name, self.downloads)
+        root = self.root(data_dir)
+        listing = self._slices(root) if (root / "cvind.mat").exists() else self._exported_slices(root)
+        return self.identified(listing, data_dir)
+
+    def _exported_slices(self, root: Path) -> Listing:
+        """Copies as image files keep the slices' numbers, by which the authors' retrieval code lists the rest."""
+        stored = shipped(self.name)
+        files = {image_id(path): file for path, file in image_files(root, Counter()).items()}
+        items = []
+        for number, (label, fold) in enumerate(zip(stored["labels"], stored["folds"], strict=True), 1):
+            image, mask = files.get(f"images/{number}"), files.get(f"masks/{number}")
+            if image is None or mask is None:
+                raise not_this_dataset(self.name, root, f"{self.contents}; or else images and masks named 1 to 3064")
+            items.append(Item(str(number), image, (_CLASSES[int(label)],), mask, fold=fold))
+        return Listing(items, notes=[_EXPORTED])
+
+    def _slices(self, root: Path) -> Listing:
         files = {path.stem: path for path in sorted(root.rglob("[!.]*.mat"))}
         slices = {int(stem): path for stem, path in files.items() if stem.isdecimal()}
-        folds = _read(files["cvind"], "cvind")[0].ravel() if "cvind" in files else []
+        folds = _read(files["cvind"], "cvind")[0].ravel()
         if not slices or not 1 <= min(slices) <= max(slices) <= len(folds):
-            raise not_this_dataset(self.name, root, "the files 1.mat to 3064.mat, and cvind.mat")
+            raise not_this_dataset(self.name, root, self.contents)
         items = []
         for number, path in slices.items():
             label, letters = _read(path, "cjdata/label", "cjdata/PID")

@@ -2,10 +2,9 @@
 
 from pathlib import Path
 
-from cbirbench import Listing, download_from_kaggle, hookimpl
+from cbirbench import Listing, hookimpl
 from cbirbench_datasets._layout import read_class_folders
 from cbirbench_datasets._reference import ReferenceDataset
-from cbirbench_datasets._walking import locate
 
 
 class BrainTumor4(ReferenceDataset):
@@ -18,11 +17,12 @@ class BrainTumor4(ReferenceDataset):
     image_size = 224
     augment = "flip"
     official_size = 3264
+    kaggle = "sartajbhuvaji/brain-tumor-classification-mri/versions/3"
+    markers = ("Testing/glioma_tumor",)
+    contents = "the folders Training and Testing, with glioma_tumor and three more classes in each"
 
     def listing(self, data_dir: Path | None) -> Listing:
-        root = data_dir or download_from_kaggle(self.name, "sartajbhuvaji/brain-tumor-classification-mri/versions/3")
-        expected = "the folders Training and Testing, with glioma_tumor and three more classes in each"
-        return read_class_folders(locate(self.name, root, "Testing/glioma_tumor", expected))
+        return read_class_folders(self.root(data_dir))
 
 
 @hookimpl

@@ -2,12 +2,15 @@
 
 from pathlib import Path
 
-from cbirbench import Dataset, Listing, download_from_kaggle, hookimpl
+from cbirbench import Listing, hookimpl
+from cbirbench_datasets._copies import Copy
 from cbirbench_datasets._layout import read_class_folders
-from cbirbench_datasets._walking import locate
+from cbirbench_datasets._public import PublicDataset
+
+_MIRROR = "KevenDuan/Fine-grained-recognition-of-medical-images-based-on-dynamic-focus-search"
 
 
-class CovidQuEx(Dataset):
+class CovidQuEx(PublicDataset):
     """The 5,826 chest X-rays of COVID-QU-Ex's infection part, in 3 classes, with infection masks."""
 
     name = "covid-qu-ex"
@@ -15,11 +18,13 @@ class CovidQuEx(Dataset):
     licence = "CC BY-SA 4.0"
     image_size = 224
     official_size = 5826
+    kaggle = "anasmohammedtahir/covidqu/versions/7"
+    markers = ("Train/COVID-19/infection masks",)
+    contents = "Train, Val and Test folders whose classes have `images` and `infection masks`"
+    copies = (Copy("a71cbc5d7092dc3b86cc3688", _MIRROR, "8fa1b68"),)
 
     def listing(self, data_dir: Path | None) -> Listing:
-        root = data_dir or download_from_kaggle(self.name, "anasmohammedtahir/covidqu/versions/7")
-        expected = "Train, Val and Test folders whose classes have `images` and `infection masks`"
-        return read_class_folders(locate(self.name, root, "Train/COVID-19/infection masks", expected))
+        return self.identified(read_class_folders(self.root(data_dir)), data_dir)
 
 
 @hookimpl

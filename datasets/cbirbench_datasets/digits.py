@@ -31,6 +31,12 @@ class Digits(ReferenceDataset):
         images = np.rint(table[:, :64] * (255 / 16)).astype(np.uint8).reshape(-1, 8, 8)
         return Listing([Item(f"{n:04}", images[n], (str(label),)) for n, label in enumerate(table[:, 64].tolist())])
 
+    def is_present(self, data_dir: Path | None) -> bool:
+        return data_dir is None
+
+    def how_to_get(self) -> str:
+        return "It comes with scikit-learn, and takes no --data-dir."
+
     def splits(self, items: Sequence[Item]) -> dict[str, list[np.ndarray]]:
         return {"random": shipped_queries(self.name, items)}
 

@@ -6,9 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
-from cbirbench import Download, InputError, Item, Listing, Part, download, hookimpl
+from cbirbench import Download, InputError, Item, Listing, Part, hookimpl
 from cbirbench_datasets._reference import ReferenceDataset
-from cbirbench_datasets._walking import locate
 
 _CLASSES = ("T-shirt/top", "Trouser", "Pullover", "Dress", "Coat", "Sandal", "Shirt", "Sneaker", "Bag", "Ankle boot")
 _PREFIXES: dict[Part, str] = {"train": "train", "test": "t10k"}
@@ -44,9 +43,11 @@ class FashionMnist(ReferenceDataset):
         Download(f"http://fashion-mnist.s3-website.eu-central-1.amazonaws.com/{name}", f"md5:{md5}", name)
         for name, md5 in _FILES.items()
     )
+    markers = (next(iter(_FILES)),)
+    contents = ", ".join(_FILES)
 
     def listing(self, data_dir: Path | None) -> Listing:
-        root = locate(self.name, data_dir or download(self.name, self.downloads), next(iter(_FILES)), ", ".join(_FILES))
+        root = self.root(data_dir)
         items = []
         for part, prefix in _PREFIXES.items():
             images, labels = (_read_idx(root / name) for name in _FILES if name.startswith(prefix))

@@ -7,14 +7,13 @@ from pathlib import Path
 
 import numpy as np
 
-from cbirbench import Download, Item, Listing, download, hookimpl
+from cbirbench import Download, Item, Listing, hookimpl
 from cbirbench_datasets._layout import read_class_folders
 from cbirbench_datasets._reference import ReferenceDataset, shipped_queries
-from cbirbench_datasets._walking import locate, not_this_dataset
+from cbirbench_datasets._walking import not_this_dataset
 
 _SLIDE = re.compile(r"CRC-Prim-HE-(\d\d)")
 _HELD_OUT_SLIDES = ("03", "09", "10")
-_EXPECTED = "5,000 tiles, named after their slides, in the folders 01_TUMOR to 08_EMPTY"
 
 
 class Kather(ReferenceDataset):
@@ -37,13 +36,15 @@ class Kather(ReferenceDataset):
             "tiles.zip",
         ),
     )
+    markers = ("01_TUMOR",)
+    contents = "5,000 tiles, named after their slides, in the folders 01_TUMOR to 08_EMPTY"
 
     def listing(self, data_dir: Path | None) -> Listing:
-        root = locate(self.name, data_dir or download(self.name, self.downloads), "01_TUMOR", _EXPECTED)
+        root = self.root(data_dir)
         listing = read_class_folders(root)
         items = [replace(item, group=slide[1]) for item in listing.items if (slide := _SLIDE.search(item.id))]
         if not len(items) == len(listing.items) == self.official_size:
-            raise not_this_dataset(self.name, root, f"{_EXPECTED}; this has {len(listing.items):,} images")
+            raise not_this_dataset(self.name, root, f"{self.contents}; this has {len(listing.items):,} images")
         return replace(listing, items=items)
 
     def splits(self, items: Sequence[Item]) -> dict[str, list[np.ndarray]]:

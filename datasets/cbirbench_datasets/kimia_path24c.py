@@ -21,12 +21,18 @@ class KimiaPath24C(Dataset):
     augment = "flip-turn"
     official_size = 22_591 + 1_325
 
+    def is_present(self, data_dir: Path | None) -> bool:
+        return data_dir is not None and bool(folders_with(data_dir, "s23"))
+
+    def how_to_get(self) -> str:
+        return (
+            "KIMIA Lab gives out Kimia Path24C itself, under its own terms. "
+            f"Get it from them, and pass --data-dir with a folder that holds {_EXPECTED}."
+        )
+
     def listing(self, data_dir: Path | None) -> Listing:
         if data_dir is None:
-            raise InputError(
-                f"{self.name} cannot be downloaded for you: KIMIA Lab gives out Kimia Path24C itself, under its own "
-                f"terms. Get it from them, and pass --data-dir with a folder that holds {_EXPECTED}."
-            )
+            raise InputError(f"{self.name} cannot be downloaded for you: {self.how_to_get()}")
         items: list[Item] = []
         for part, pattern in _PATTERNS.items():
             named = [match for root in folders_with(data_dir, pattern) for match in root.glob(pattern)]

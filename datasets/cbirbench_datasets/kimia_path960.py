@@ -4,13 +4,12 @@ import re
 from collections import Counter
 from pathlib import Path
 
-from cbirbench import Dataset, Item, Listing, download_from_kaggle, hookimpl, image_id
-from cbirbench_datasets._walking import image_files, locate, not_this_dataset
+from cbirbench import Item, Listing, hookimpl, image_id
+from cbirbench_datasets._public import PublicDataset
+from cbirbench_datasets._walking import image_files, not_this_dataset
 
-_EXPECTED = "the images A1.tif to T48.tif in one folder"
 
-
-class KimiaPath960(Dataset):
+class KimiaPath960(PublicDataset):
     """960 tissue patches of 308 x 168: 48 from each of 20 scans, which are the classes."""
 
     name = "kimia-path960"
@@ -21,14 +20,16 @@ class KimiaPath960(Dataset):
     image_size = 224
     augment = "flip-turn"
     official_size = 960
+    kaggle = "ambarish/kimia-path-960"
+    markers = ("A1.*",)
+    contents = "the images A1.tif to T48.tif in one folder"
 
     def listing(self, data_dir: Path | None) -> Listing:
-        root = data_dir or download_from_kaggle(self.name, "ambarish/kimia-path-960")
-        root = locate(self.name, root, "A1.*", _EXPECTED)
+        root = self.root(data_dir)
         files = {image_id(path): file for path, file in image_files(root, Counter()).items()}
         items = [Item(id, file, (id[0],)) for id, file in files.items() if re.fullmatch(r"[A-T]\d+", id)]
         if len({item.labels for item in items}) != 20:
-            raise not_this_dataset(self.name, root, _EXPECTED)
+            raise not_this_dataset(self.name, root, self.contents)
         return Listing(items)
 
 

@@ -1,82 +1,21 @@
 """Each loader, on a generated stand-in of its official archive that is served from this machine."""
 
 import gzip
-import hashlib
 import io
-import json
 import shutil
-import threading
 import zipfile
-from dataclasses import replace
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import numpy as np
 import pytest
-from PIL import Image
 
 import cbirbench
+from archives import encoded, serve, serve_kaggle, zipped
 from cbirbench import Item
 from cbirbench.data.splits import make_split, split_names
 from cbirbench_datasets import kather
 from cbirbench_datasets.brain_cheng import BrainCheng
 from cbirbench_datasets.fashion_mnist import FashionMnist
 from support import BACKBONE, picture, prepared, real_data
-
-
-@pytest.fixture
-def server(empty_cache, monkeypatch):
-    class Handler(BaseHTTPRequestHandler):
-        def do_GET(self):
-            self.rfile.read(int(self.headers.get("Content-Length") or 0))
-            name = self.path.rpartition("/")[2]
-            body = json.dumps({"currentVersionNumber": 1}).encode() if name == "GetDataset" else httpd.files[name]
-            self.send_response(200)
-            self.send_header("Content-Type", "application/json" if name == "GetDataset" else "application/zip")
-            self.send_header("Content-Length", str(len(body)))
-            self.end_headers()
-            self.wfile.write(body if name == "GetDataset" else httpd.damage(body))
-
-        do_POST = do_GET
-
-        def log_message(self, *arguments):
-            """Nothing is logged."""
-
-    httpd = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
-    httpd.files, httpd.damage, httpd.url = {}, bytes, f"http://127.0.0.1:{httpd.server_port}"
-    threading.Thread(target=httpd.serve_forever, args=(0.01,), daemon=True).start()
-    monkeypatch.setenv("NO_PROXY", "127.0.0.1")
-    yield httpd
-    httpd.shutdown()
-    httpd.server_close()
-
-
-def encoded(pixels, kind):
-    Image.fromarray(pixels).save(buffer := io.BytesIO(), kind)
-    return buffer.getvalue()
-
-
-def zipped(files):
-    with zipfile.ZipFile(buffer := io.BytesIO(), "w") as archive:
-        for name, data in files.items():
-            archive.writestr(name, data)
-    return buffer.getvalue()
-
-
-def serve(server, monkeypatch, dataset, contents):
-    server.files = {download.filename: data for download, data in zip(dataset.downloads, contents, strict=True)}
-    local = [
-        replace(
-            d, url=f"{server.url}/{d.filename}", checksum=f"md5:{hashlib.md5(server.files[d.filename]).hexdigest()}"
-        )
-        for d in dataset.downloads
-    ]
-    monkeypatch.setattr(dataset, "downloads", local)
-
-
-def serve_kaggle(server, monkeypatch, files):
-    pytest.importorskip("kagglehub")
-    monkeypatch.setattr("kagglesdk.kaggle_http_client.get_endpoint", lambda environment: server.url)
-    server.files = {"DownloadDataset": zipped(files)}
 
 
 def serve_kather(server, monkeypatch):

@@ -57,6 +57,7 @@ class Listing:
     has_images: bool = True  # if not, the items' images and masks are never read
     row_ids: Sequence[str] = ()  # for a sheet: the items' ids in the order of its rows
     row_names: Sequence[Sequence[str]] = ()  # and those of its columns that have another text in every row
+    notes: Sequence[str] = ()  # for its boards, so they are published: which copy of a dataset this is, for example
 
 
 @dataclass(frozen=True)
@@ -104,6 +105,14 @@ class Dataset(Component, ABC):
     @abstractmethod
     def listing(self, data_dir: Path | None) -> Listing:
         """List the copy in `data_dir`, or else fetch one."""
+
+    def is_present(self, data_dir: Path | None) -> bool:
+        """Whether `listing(data_dir)` would find the data without a download. It is quick, and reads no image."""
+        return data_dir is None or data_dir.is_dir()
+
+    def how_to_get(self) -> str:
+        """A sentence or two for a user who lacks the data."""
+        return "Pass its folder with --data-dir."
 
     def splits(self, items: Sequence[Item]) -> Mapping[str, Sequence[Iterable[bool]]]:
         """Splits that ship with the dataset, by name: for each repeat, which items (sorted by id) are queries.

@@ -4,6 +4,7 @@ The sizes of its files are listed beside it, so that a missing or cut-off file i
 """
 
 import json
+import tarfile
 import zipfile
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -28,7 +29,8 @@ Fetch = Callable[[Path], Path]
 class Download:
     url: str
     checksum: str  # "sha256:..." or "md5:..."
-    filename: str  # a .zip is unpacked
+    filename: str  # a .zip or a .tar.gz is unpacked
+    only: str = ""  # if given, only the members whose paths hold this text are unpacked
 
 
 def download(name: str, files: Sequence[Download]) -> Path:
@@ -38,17 +40,12 @@ def download(name: str, files: Sequence[Download]) -> Path:
         # Archives wait beside the folder, so that a second try does not fetch the finished ones again.
         archives = folder.with_name(f".{name}.archives")
         folder.mkdir()
-        for path in [_retrieve(file, archives) for file in files]:
-            if path.suffix == ".zip":
-                with zipfile.ZipFile(path) as archive:
-                    archive.extractall(folder)
-            else:
-                path.replace(folder / path.name)
+        for file, path in [(file, _retrieve(file, archives)) for file in files]:
+            _unpack(path, folder, file.only)
         remove(archives)
         return folder
 
-    edition = ", ".join(f"{file.filename} {file.checksum}" for file in files)
-    return _cached(name, edition, fetch, ", ".join(file.url for file in files))
+    return _cached(name, _edition(files), fetch, ", ".join(file.url for file in files))
 
 
 def download_from_kaggle(name: str, handle: str) -> Path:
@@ -63,6 +60,30 @@ def download_from_kaggle(name: str, handle: str) -> Path:
         return Path(kagglehub.dataset_download(handle, output_dir=str(folder)))
 
     return _cached(name, handle, fetch, f"https://www.kaggle.com/datasets/{handle}")
+
+
+def is_downloaded(name: str, source: Sequence[Download] | str) -> bool:
+    """Whether the cache holds these files, or this Kaggle handle's, whole."""
+    folder = section_folder("downloads") / name
+    if folder.is_dir() and not _inventory_of(folder).exists():
+        return True
+    return not _fault(folder, source if isinstance(source, str) else _edition(source))
+
+
+def _edition(files: Sequence[Download]) -> str:
+    return ", ".join(f"{file.filename} {file.checksum}" for file in files)
+
+
+def _unpack(path: Path, folder: Path, only: str) -> None:
+    if path.suffix == ".zip":
+        with zipfile.ZipFile(path) as zipped:
+            zipped.extractall(folder, [name for name in zipped.namelist() if only in name])
+    elif path.name.endswith(".tar.gz"):
+        with tarfile.open(path) as tarred:
+            tarred.extraction_filter = getattr(tarfile, "data_filter", None)  # Python has had it since 3.11.4
+            tarred.extractall(folder, (member for member in tarred if only in member.name))
+    else:
+        path.replace(folder / path.name)
 
 
 def _retrieve(file: Download, folder: Path) -> Path:

@@ -131,7 +131,7 @@ def prepare(
     groups = decide_groups(listing, facts.patients, facts.studies, group_from, unit=dataset.group_unit)
     items, regrouped = groups.items, group_from is not None
     notes = [f"{counted(count, 'image')}, {conversion}." for conversion, count in sorted(facts.conversions.items())]
-    notes += groups.notes
+    notes += [*listing.notes, *groups.notes]
     if groups.origin and (regrouped or [i.group for i in items] != [i.group for i in listing.items]):
         log(groups.described())
     if copies == "exact" and facts.near_copies:
