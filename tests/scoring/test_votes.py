@@ -10,15 +10,19 @@ from sklearn.neighbors import KNeighborsClassifier
 import cbirbench
 from cbirbench.scoring.health import code_health
 from cbirbench.scoring.metrics import evaluate
+from cbirbench.scoring.neighbours import Neighbours
 from cbirbench.scoring.relevance import Relevance
 from cbirbench.scoring.votes import vote
 
 
 def shares(distances, labels, classes=3, copies=None):
-    out = np.empty((1, 3, classes))
-    copies = np.array(copies or [1] * len(labels), np.int32)
-    vote(np.array([distances], np.float32), np.array(labels, np.int32), copies, out)
-    return out[0].tolist()
+    order, copies = np.argsort(distances), np.array(copies or [1] * len(labels), np.int32)
+    near = Neighbours.of(1, np.zeros(len(order), int), np.array(distances)[order], order, copies[order])
+    out = np.zeros((3, classes))
+    for row, voters in zip(out, (1, 3, 5), strict=True):
+        predictions = vote(near, np.array(labels, np.int32)[order], classes, voters)
+        row[predictions.classes] = predictions.shares
+    return out.tolist()
 
 
 def test_tied_images_share_the_places_that_are_left():

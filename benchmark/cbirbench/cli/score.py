@@ -14,7 +14,8 @@ def command(
         Path,
         Argument(
             metavar="FILE.npz",
-            help="With query_codes, query_labels, database_codes, database_labels, and optionally own_rows.",
+            help="With query_codes, query_labels, database_codes and database_labels. "
+            "Optional: own_rows, or query_groups and database_groups.",
         ),
     ],
     index: Annotated[

@@ -9,6 +9,7 @@ from cbirbench.api.errors import InputError
 from cbirbench.data.array_files import npz_arrays
 
 ARRAYS = ("query_codes", "query_labels", "database_codes", "database_labels")
+_OPTIONAL = ("own_rows", "query_groups", "database_groups")
 
 
 def read_codes_file(file: Path) -> dict[str, np.ndarray]:
@@ -21,4 +22,4 @@ def read_codes_file(file: Path) -> dict[str, np.ndarray]:
     present = npz_arrays(file)
     if missing := [name for name in ARRAYS if name not in present]:
         raise InputError(f"{file} lacks {', '.join(missing)}; it holds {', '.join(present) or 'nothing'}. {advice}")
-    return {name: present[name].whole() for name in (*ARRAYS, "own_rows") if name in present}
+    return {name: present[name].whole() for name in (*ARRAYS, *_OPTIONAL) if name in present}

@@ -1,6 +1,7 @@
 """Indexes and scores for codes that the user already has."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 from functools import cache
 from typing import Any
 
@@ -11,8 +12,8 @@ from cbirbench.registry.parameters import checked_value
 from cbirbench.registry.plugins import Registry
 from cbirbench.scoring.exact import ExactIndex, HammingIndex
 from cbirbench.scoring.metrics import evaluate
-from cbirbench.scoring.own_rows import NO_ROW, checked_own_rows, find_own_rows
-from cbirbench.scoring.relevance import relevance_from
+from cbirbench.scoring.own_rows import own_groups
+from cbirbench.scoring.relevance import membership_from, relevance_from
 
 
 @cache
@@ -41,6 +42,8 @@ def score(
     cutoffs: Iterable[int] | None = None,
     own_rows: Any = None,
     leave_own_out: bool | None = None,
+    query_groups: Any = None,
+    database_groups: Any = None,
 ) -> dict[str, float]:
     """Exact, tie-aware metrics, by name. docs/metrics.md defines them.
 
@@ -50,6 +53,8 @@ def score(
     A query's own row in the database is left out of its ranking. `own_rows` gives that row for each query, or -1.
     Without it, own rows are left out if all queries are evidently in the database, and an evident overlap of only
     some is refused. `leave_own_out=True` says that all are there, and `leave_own_out=False` keeps every row.
+
+    `query_groups` and `database_groups` name each image's patient or slide. A query then ranks no image of its own.
     """
     ranker = HammingIndex() if index is None else create_index(index)
     if not isinstance(ranker, ExactIndex):
@@ -63,11 +68,8 @@ def score(
                 f"{side}_codes has {len(codes)} rows but {side}_labels has {len(labels)}. Give one label a code."
             )
     ranks = checked("cutoffs", cutoffs)
-    if leave_own_out is not None and not leave_own_out:
-        own_rows = None
-    elif own_rows is None:
-        own_rows = find_own_rows(queries, ranker.database, relevance, bool(leave_own_out))
-    else:
-        own_rows = checked_own_rows(own_rows, relevance)
-    result = evaluate(ranker, queries, relevance, ranks, own_rows=own_rows)
-    return result.metrics | {"own_row_left_out": own_rows is not None and bool((own_rows != NO_ROW).any())}
+    relevance = replace(relevance, groups=membership_from(query_groups, database_groups, "groups", relevance))
+    own = own_groups(queries, ranker.database, relevance, own_rows, leave_own_out)
+    result = evaluate(ranker, queries, replace(relevance, groups=own), ranks)
+    left_out = "own_group_left_out" if relevance.groups else "own_row_left_out"
+    return result.metrics | {left_out: own is not None and bool(own.sizes.any())}

@@ -31,26 +31,39 @@ def checked_search(index: Index, queries: Codes, k: int, size: int) -> tuple[np.
 def evaluate_approximate(
     index: Index, exact: ExactIndex, queries: Codes, relevance: Relevance, cutoffs: Sequence[int]
 ) -> Evaluation:
-    """Top-k metrics, and the share of each top k that is as near as the exact index's k-th."""
-    size = len(exact.database)
-    k = min(max(cutoffs), size)
-    distances, rows = checked_search(index, queries, k, size)
+    """Top-k metrics, and the share of each top k that is as near as the exact index's k-th.
+
+    The index is asked for enough rows to fill the top k after the query's own group has been dropped.
+    """
+    size, depth = len(exact.database), max(cutoffs)
     scores = QueryScores.empty(len(queries), cutoffs, [], np.empty(0))
-    agreement = np.empty((len(cutoffs), len(queries)))
+    agreement = np.zeros((len(cutoffs), len(queries)))
     for block in exact.blocks(len(queries)):
-        for query, true in enumerate(exact.distances(queries[block]), block.start):
-            relevant, found = relevance.of_query(query), rows[query] >= 0
-            hits = relevant[rows[query]] & found
-            groups = ties.groups_of_sorted(distances[query], distances[query][hits])
+        spare = int(relevance.groups.sizes[block].max()) if relevance.groups else 0
+        answers = checked_search(index, queries[block], min(depth + spare, size), size)
+        each = zip(*answers, exact.distances(queries[block]), strict=True)
+        for query, (distances, rows, true) in enumerate(each, block.start):
+            ranked, relevant = relevance.ranked_for(query), relevance.of_query(query)
+            others = true[ranked]
+            if not (wanted := int(relevant[ranked].sum())):
+                scores.overall[query, ties.RELEVANT] = 0
+                continue
+            k = min(depth, len(others))
+            if relevance.groups:
+                kept = (rows < 0) | ~relevance.groups.same(query, rows)
+                distances, rows = distances[kept][:k], rows[kept][:k]
+            found = rows >= 0
+            hits = relevant[rows] & found
+            groups = ties.groups_of_sorted(distances, distances[hits])
             # Whatever it did not return lies past every cut-off.
-            unseen = int(relevant.sum() - hits.sum())
-            rest = [[[max(cutoffs) - k, unseen]], [[0, unseen]]]
+            unseen = wanted - int(hits.sum())
+            rest = [[[depth - k, unseen]], [[0, unseen]]]
             scores.fill(slice(query, query + 1), *np.concatenate([groups, rest], axis=2))
-            scores.overall[query, ties.CHANCE] = ties.chance(size, max(1, int(relevant.sum())))
-            lowest = np.sort(np.partition(true, k - 1)[:k])
+            scores.overall[query, ties.CHANCE] = ties.chance(len(others), wanted)
+            lowest = np.sort(np.partition(others, k - 1)[:k])
             for place, r in enumerate(min(r, k) for r in cutoffs):
-                agreement[place, query] = ((true[rows[query, :r]] <= lowest[r - 1]) & found[:r]).mean()
-    result = Evaluation.of(scores, size)
+                agreement[place, query] = ((true[rows[:r]] <= lowest[r - 1]) & found[:r]).mean()
+    result = Evaluation.of(scores, relevance.database_size)
     result.add_cutoffs(scores, cutoffs)
     for r, values in zip(cutoffs, agreement, strict=True):
         result.add(f"index-recall@{r}", values)

@@ -98,19 +98,23 @@ def histograms(
     weights: np.ndarray,
     queries: np.ndarray,
     query_labels: np.ndarray,
+    spans: np.ndarray,
     multi_label: bool,
     out: np.ndarray,
 ) -> None:
-    """Add each row's weight to `out[query, 2 * distance + relevant]`.
+    """Add the weight of each row in the query's `spans` to `out[query, 2 * distance + relevant]`.
 
     Labels are words too: a class number, or with `multi_label` one bit a class.
     """
     bins = np.empty(_BLOCK, np.uint16)
     for tile in range(0, len(queries), _TILE):
-        for start in range(0, len(weights), _BLOCK):
-            count = min(_BLOCK, len(weights) - start)
-            weight = weights[start : start + count]
-            for query in range(tile, min(tile + _TILE, len(queries))):
+        for block in range(0, len(weights), _BLOCK):
+            for span in range(2 * tile, 2 * min(tile + _TILE, len(queries))):
+                query = span // 2
+                start = max(block, spans[query, span % 2, 0])
+                count = min(block + _BLOCK, spans[query, span % 2, 1]) - start
+                if count <= 0:
+                    continue
                 _measure(database, start, count, queries[query], bins)
                 theirs, mine = database_labels[0, start : start + count], query_labels[query, 0]
                 if multi_label:
@@ -123,9 +127,36 @@ def histograms(
                 else:
                     for i in range(count):
                         bins[i] = 2 * bins[i] + (theirs[i] == mine)
-                histogram = out[query]
+                histogram, weight = out[query], weights[start : start + count]
                 for i in range(count):
                     histogram[bins[i]] += weight[i]
+
+
+@njit(nogil=True, cache=True)
+def within(database: np.ndarray, queries: np.ndarray, spans: np.ndarray, radii: np.ndarray, out: np.ndarray) -> int:
+    """Count the rows in each query's `spans` that lie within its radius, and write as many of them as fit.
+
+    Each is written as `query << 48 | distance << 32 | row`.
+    """
+    apart, found = np.empty(_BLOCK + _LANES, np.uint16), 0
+    for block in range(0, database.shape[1], _BLOCK):
+        for span in range(2 * len(queries)):
+            query = span // 2
+            start = max(block, spans[query, span % 2, 0])
+            count = min(block + _BLOCK, spans[query, span % 2, 1]) - start
+            if count <= 0:
+                continue
+            _measure(database, start, count, queries[query], apart)
+            apart[count : count + _LANES] = 0xFFFF
+            for offset in range(0, count, _LANES):
+                hits = _below(apart, offset, radii[query] + 1)
+                while hits:
+                    i = offset + np.int64(_popcount(~hits & (hits - np.uint64(1))))  # the lowest set bit
+                    hits &= hits - np.uint64(1)
+                    if found < len(out):
+                        out[found] = query << 48 | np.int64(apart[i]) << 32 | start + i
+                    found += 1
+    return found
 
 
 @njit(nogil=True, cache=True)

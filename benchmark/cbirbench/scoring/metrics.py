@@ -1,7 +1,7 @@
 """From every query's scores to named metrics."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -11,10 +11,10 @@ from cbirbench.scoring import ties
 from cbirbench.scoring.classification import Predictions, classification_scores
 from cbirbench.scoring.distinct import distinct_rows
 from cbirbench.scoring.exact import ExactIndex, HammingIndex
-from cbirbench.scoring.names import AT_CUTOFFS
-from cbirbench.scoring.own_rows import NO_ROW
+from cbirbench.scoring.names import AT_CUTOFFS, VOTERS
 from cbirbench.scoring.rankings import RADIUS, QueryScores, score_queries
-from cbirbench.scoring.relevance import Relevance, label_words, over_classes
+from cbirbench.scoring.relevance import Relevance, over_classes
+from cbirbench.scoring.top_scores import TopScores
 
 FALSE_RATES = np.linspace(0, 1, 41) ** 2  # dense near 0, where good methods differ
 _CURVE_POINTS = 32
@@ -35,7 +35,9 @@ class Evaluation:
     def of(cls, scores: QueryScores, database_size: int) -> "Evaluation":
         scored = scores.overall[:, ties.RELEVANT] > 0
         if not scored.any():
-            raise InputError("No query shares a label with any other database image, so nothing can be scored.")
+            raise InputError(
+                "No query shares a label with any database image but itself and its group, so nothing can be scored."
+            )
         chance = float(scores.overall[scored, ties.CHANCE].mean())
         counts = {"queries": int(scored.sum()), "queries_left_out": int((~scored).sum())}
         return cls(scored, {"chance": chance, **counts, "database_size": database_size})
@@ -67,22 +69,20 @@ def evaluate(
     relevance: Relevance,
     cutoffs: Sequence[int],
     *,
-    own_rows: np.ndarray | None = None,
     detailed: bool = False,
 ) -> Evaluation:
     """Score queries against a built index. `detailed` adds the curves and the votes."""
     queries = index.checked(queries)
-    own = np.full(len(queries), NO_ROW) if own_rows is None else own_rows
-    size = len(index.database) if NO_ROW in own else len(index.database) - 1
-    curve = np.unique(np.geomspace(1, size, _CURVE_POINTS).round()).astype(int).tolist() if detailed else []
+    size = relevance.database_size
+    curve = np.unique(np.geomspace(1, max(size, 1), _CURVE_POINTS).round()).astype(int).tolist() if detailed else []
     firsts = kinds = np.arange(len(queries))
-    if isinstance(index, HammingIndex) and own_rows is None:  # queries with one code and label are scored once
-        firsts, kinds = distinct_rows(np.ascontiguousarray(queries.values), label_words(relevance.queries))
+    if isinstance(index, HammingIndex):  # queries that are alike in every way are scored once
+        firsts, kinds = distinct_rows(np.ascontiguousarray(queries.values), relevance.query_words())
         queries = queries[firsts]
     by_kind = QueryScores.empty(len(firsts), cutoffs, curve, FALSE_RATES if detailed else FALSE_RATES[:0])
-    with_votes = detailed and not relevance.multi_label
-    of_kinds = replace(relevance, queries=relevance.queries[firsts])
-    votes = score_queries(index, queries, of_kinds, by_kind, own[firsts], with_votes)
+    of_kinds = relevance.for_queries(firsts)
+    top = TopScores(of_kinds, VOTERS if detailed and not relevance.multi_label else ())
+    score_queries(index, queries, of_kinds, by_kind, top)
     scores = by_kind.take(kinds)
     result = Evaluation.of(scores, size)
     average_precision, areas = scores.overall[:, ties.AVERAGE_PRECISION], scores.overall[:, ties.ROC_AREA]
@@ -96,7 +96,7 @@ def evaluate(
         sizes, hits = scores.ball.T
         result.add(f"precision@radius{RADIUS}", hits / np.maximum(sizes, 1))
         result.add(f"empty@radius{RADIUS}", sizes == 0)
-    for voters, predictions in votes.items():
+    for voters, predictions in top.predictions().items():
         result.add_classifier(f"vote{voters}", predictions.take(kinds), relevance)
     if detailed:
         copies = np.bincount(kinds)

@@ -11,9 +11,9 @@ from scipy.special import pdtrc
 from cbirbench.api.codes import BinaryCodes, Codes
 from cbirbench.api.errors import InputError
 from cbirbench.scoring.distinct import code_hashes, row_hashes
-from cbirbench.scoring.relevance import Relevance, label_words
+from cbirbench.scoring.relevance import NONE, Membership, Relevance, label_words
 
-NO_ROW = -1
+NO_ROW = NONE
 _UNLIKELY = 1e-6
 _SAFETY = 4  # unless all match, queries may do so this many times more often than rows match each other
 _LONG_RUN = 12  # different codes, beyond one for each label, that do not line up by chance
@@ -25,6 +25,42 @@ _ADVICE = (
     f"Give own_rows, with each query's row in the database or {NO_ROW} if it has none (for `bench score`, as an "
     "array of that name in the file). To keep every row, give leave_own_out=False (--keep-own-row)."
 )
+
+
+def own_groups(
+    queries: Codes, database: Codes, relevance: Relevance, own_rows: Any, leave_own_out: bool | None
+) -> Membership | None:
+    """What `score` leaves out of each ranking: the caller's groups, or else each own row as a group of one."""
+    keep_all = leave_own_out is not None and not leave_own_out
+    if groups := relevance.groups:
+        if keep_all or own_rows is not None:
+            raise InputError(
+                "With query_groups, each query's whole group is left out, and its own row with it. "
+                "Give neither own_rows nor leave_own_out=False (--keep-own-row), or give no groups."
+            )
+        _refuse_renamed_groups(queries, database, relevance, np.flatnonzero(groups.sizes == 0), bool(leave_own_out))
+        return groups
+    if keep_all:
+        return None
+    if own_rows is None:
+        own_rows = find_own_rows(queries, database, relevance, bool(leave_own_out))
+    else:
+        own_rows = checked_own_rows(own_rows, relevance)
+    return None if own_rows is None else Membership(own_rows, np.arange(len(database)))
+
+
+def _refuse_renamed_groups(
+    queries: Codes, database: Codes, relevance: Relevance, absent: np.ndarray, known_to_be_there: bool
+) -> None:
+    """The `absent` queries' groups are not in the database, so they cannot be there themselves."""
+    if not absent.size:
+        return
+    matches = _Matches(queries[absent], database, relevance.for_queries(absent))
+    if known_to_be_there or (matches.complete and matches.in_sequence()) or matches.too_rare_for_chance():
+        raise InputError(
+            f"The groups of {absent.size:,} queries are not in database_groups, but some of those queries are "
+            "evidently in the database, and would find themselves. Name each group alike on both sides."
+        )
 
 
 def checked_own_rows(own_rows: Any, relevance: Relevance) -> np.ndarray:

@@ -1,24 +1,24 @@
 """Walking an index's rankings, a block of queries at a time, to get every query's scores."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
 from cbirbench.api.codes import Codes
 from cbirbench.api.errors import InputError
 from cbirbench.scoring import hamming, ties
-from cbirbench.scoring.classification import Predictions
-from cbirbench.scoring.distinct import distinct_rows
+from cbirbench.scoring.aligned import aligned_copy
 from cbirbench.scoring.exact import ExactIndex, HammingIndex
-from cbirbench.scoring.names import VOTERS
-from cbirbench.scoring.own_rows import NO_ROW
+from cbirbench.scoring.merged_rows import MergedRows
+from cbirbench.scoring.neighbours import Neighbours
 from cbirbench.scoring.relevance import Relevance, label_words
 from cbirbench.scoring.threads import in_parallel
-from cbirbench.scoring.votes import vote
+from cbirbench.scoring.top_scores import TopScores
 
 RADIUS = 2
-_HISTOGRAMS_AT_ONCE = 256
+_QUERIES_AT_ONCE = 256
+_ENTRIES_AT_ONCE = 1 << 19
 
 
 @dataclass(frozen=True)
@@ -53,28 +53,13 @@ class QueryScores:
         return QueryScores(self.cutoffs[self.named], self.named[self.named], self.false_rates[:0], *taken)
 
 
-def score_queries(
-    index: ExactIndex, queries: Codes, relevance: Relevance, scores: QueryScores, own_rows: np.ndarray, with_votes: bool
-) -> dict[int, Predictions]:
-    """Fill `scores`, and return what the top 1, 3 and 5 vote for. `own_rows` are left out of all but the votes."""
-    counted, copies = isinstance(index, HammingIndex), np.ones(len(index.database), np.int32)
+def score_queries(index: ExactIndex, queries: Codes, relevance: Relevance, scores: QueryScores, top: TopScores) -> None:
+    """Fill `scores` from the whole rankings, and `top` from their first places."""
     if isinstance(index, HammingIndex):
-        firsts, kinds = distinct_rows(np.ascontiguousarray(index.database.values), label_words(relevance.database))
-        if len(firsts) < len(kinds):  # learned codes bunch into a few values, so equal rows are searched as one
-            codes, copies = index.database[firsts], np.bincount(kinds).astype(np.int32)
-            index, relevance = HammingIndex(), replace(relevance, database=relevance.database[firsts])
-            index.build(codes)
-            own_rows = np.where(own_rows == NO_ROW, NO_ROW, kinds[own_rows])
-        _from_histograms(index, copies, queries, relevance, scores, own_rows)
-    votes = []
-    for block in index.blocks(len(queries)) if with_votes or not counted else ():
-        distances = checked_distances(index, queries[block])
-        if not counted:
-            _from_distances(distances, block.start, relevance, scores, own_rows)
-        if with_votes:
-            votes.append(_votes(distances, block.start, relevance, copies))
-        del distances  # before the next block is made
-    return {voters: Predictions.joined([v[i] for v in votes]) for i, voters in enumerate(VOTERS) if with_votes}
+        _from_histograms(index, queries, relevance, scores, top)
+        return
+    for block in index.blocks(len(queries)):
+        _from_distances(checked_distances(index, queries[block]), block.start, relevance, scores, top)
 
 
 def checked_distances(index: ExactIndex, queries: Codes) -> np.ndarray:
@@ -84,48 +69,72 @@ def checked_distances(index: ExactIndex, queries: Codes) -> np.ndarray:
     return distances
 
 
+def _pieces(share: slice, entries_each: int) -> Iterator[slice]:
+    step = min(max(_ENTRIES_AT_ONCE // max(entries_each, 1), 1), _QUERIES_AT_ONCE)
+    return (slice(start, min(start + step, share.stop)) for start in range(share.start, share.stop, step))
+
+
 def _from_histograms(
-    index: HammingIndex, copies: np.ndarray, queries: Codes, relevance: Relevance, scores: QueryScores, own: np.ndarray
+    index: HammingIndex, queries: Codes, relevance: Relevance, scores: QueryScores, top: TopScores
 ) -> None:
-    words, labels = index.words, np.ascontiguousarray(label_words(relevance.database).T)
+    merged = MergedRows.of(index.database.values, relevance)
+    words = aligned_copy(index.database.values.take(merged.rows, axis=0).T)
+    labels = np.ascontiguousarray(label_words(relevance.database).take(merged.rows, axis=0).T)
     query_words, query_labels = np.ascontiguousarray(queries.values), label_words(relevance.queries)
+    depth = min(top.depth, len(merged.rows))
+
+    def neighbours(rows: slice, sizes: np.ndarray) -> Neighbours:
+        radii = np.minimum((sizes.cumsum(axis=1) < top.depth).sum(axis=1), queries.width)
+        room, found = -1, 4 * depth * len(sizes)
+        while found > room:
+            room, entries = found, np.empty(found, np.int64)
+            found = hamming.within(words, query_words[rows], merged.spans[rows], radii, entries)
+        entries = entries[:found]
+        entries.sort()
+        places = entries & 0xFFFFFFFF
+        return Neighbours.of(len(sizes), entries >> 48, entries >> 32, merged.rows[places], merged.weights[places])
 
     def work(share: slice) -> None:
-        for start in range(share.start, share.stop, _HISTOGRAMS_AT_ONCE):
-            rows = slice(start, min(start + _HISTOGRAMS_AT_ONCE, share.stop))
-            counts = np.zeros((rows.stop - start, 2 * queries.width + 2), np.int32)
-            hamming.histograms(
-                words, labels, copies, query_words[rows], query_labels[rows], relevance.multi_label, counts
-            )
+        for rows in _pieces(share, depth):
+            counts = np.zeros((rows.stop - rows.start, 2 * queries.width + 2), np.int32)
+            theirs, mine = (words, labels, merged.weights), (query_words[rows], query_labels[rows], merged.spans[rows])
+            hamming.histograms(*theirs, *mine, relevance.multi_label, counts)
             hits = counts[:, 1::2].astype(np.int64)
             sizes = counts[:, ::2] + hits
-            if (found := np.flatnonzero(own[rows] != NO_ROW)).size:
-                apart = np.bitwise_count(query_words[rows][found] ^ index.database.values[own[rows][found]]).sum(axis=1)
-                sizes[found, apart] -= 1
-                # An own row has its query's labels, so it is relevant unless there are none.
-                hits[found, apart] -= query_labels[rows][found].any(axis=1) if relevance.multi_label else 1
             scores.fill(rows, sizes, hits)
             scores.ball[rows, 0] = sizes[:, : RADIUS + 1].sum(axis=1)
             scores.ball[rows, 1] = hits[:, : RADIUS + 1].sum(axis=1)
+            if depth:
+                top.add(rows.start, neighbours(rows, sizes))
 
     in_parallel(work, len(queries), words.size + 2000)
 
 
 def _from_distances(
-    distances: np.ndarray, first: int, relevance: Relevance, scores: QueryScores, own_rows: np.ndarray
+    distances: np.ndarray, first: int, relevance: Relevance, scores: QueryScores, top: TopScores
 ) -> None:
+    radii = np.zeros((len(distances), 1), distances.dtype)
+
+    def neighbours(rows: slice) -> Neighbours:
+        queries, columns = np.divmod(np.flatnonzero(distances[rows] <= radii[rows]), distances.shape[1])
+        if relevance.groups:
+            kept = ~relevance.groups.same(first + rows.start + queries, columns)
+            queries, columns = queries[kept], columns[kept]
+        apart = distances[rows][queries, columns]
+        order = np.lexsort((apart, queries))
+        weights = np.ones(len(order), np.int32)
+        return Neighbours.of(rows.stop - rows.start, queries, apart[order], columns[order], weights)
+
     def work(share: slice) -> None:
-        for query in range(first + share.start, first + share.stop):
-            row, relevant = distances[query - first], relevance.of_query(query)
-            if own_rows[query] != NO_ROW:
-                row, relevant = np.delete(row, own_rows[query]), np.delete(relevant, own_rows[query])
-            groups = ties.groups_of(row, relevant)
-            scores.fill(slice(query, query + 1), groups[0], groups[1])
+        for rows in _pieces(share, distances.shape[1]):
+            for row in range(rows.start, rows.stop):
+                query = first + row
+                ranked = relevance.ranked_for(query)
+                groups, lowest = ties.groups_of(distances[row][ranked], relevance.of_query(query)[ranked], top.depth)
+                scores.fill(slice(query, query + 1), groups[0], groups[1])
+                if len(lowest):
+                    radii[row] = lowest[-1]
+            if top.depth:
+                top.add(first + rows.start, neighbours(rows))
 
     in_parallel(work, *distances.shape)
-
-
-def _votes(distances: np.ndarray, first: int, relevance: Relevance, copies: np.ndarray) -> list[Predictions]:
-    shares = np.empty((len(distances), len(VOTERS), relevance.classes))
-    in_parallel(lambda rows: vote(distances[rows], relevance.database, copies, shares[rows]), *distances.shape)
-    return [Predictions.of(shares[:, column], first) for column in range(len(VOTERS))]

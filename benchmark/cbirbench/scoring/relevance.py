@@ -1,6 +1,6 @@
 """Which database rows are relevant to which queries: those that share a label."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -8,24 +8,70 @@ import numpy as np
 
 from cbirbench.api.errors import InputError
 
+NONE = -1
+
+
+@dataclass(frozen=True, eq=False)
+class Membership:
+    """The number of each query's and each database row's group or site. `NONE` matches nothing, not even itself."""
+
+    queries: np.ndarray
+    database: np.ndarray
+
+    def same(self, queries: Any, rows: Any = slice(None)) -> np.ndarray:
+        mine = self.queries[queries]
+        return (self.database[rows] == mine) & (mine != NONE)
+
+    @cached_property
+    def sizes(self) -> np.ndarray:
+        """For each query, how many database rows it matches."""
+        counts = np.bincount(self.database[self.database != NONE], minlength=self.queries.max() + 2)
+        return np.where(self.queries == NONE, 0, counts[self.queries])
+
 
 @dataclass(frozen=True, eq=False)
 class Relevance:
-    """Both sides' labels: `int32` class numbers below `classes`, or boolean (rows, classes) matrices."""
+    """Both sides' labels: `int32` class numbers below `classes`, or boolean (rows, classes) matrices.
+
+    With `groups`, the database rows of a query's own group are left out of its ranking, in every metric.
+    """
 
     queries: np.ndarray
     database: np.ndarray
     classes: int
+    groups: Membership | None = None
 
     @property
     def multi_label(self) -> bool:
         return self.queries.ndim == 2
 
+    @property
+    def database_size(self) -> int:
+        """The length of the longest ranking."""
+        return len(self.database) - (int(self.groups.sizes.min()) if self.groups else 0)
+
     def of_query(self, query: int) -> np.ndarray:
-        """A mask over the database."""
+        """A mask over the whole database."""
         if self.multi_label:
             return self._by_class[self.queries[query]].any(axis=0)
         return self.database == self.queries[query]
+
+    def ranked_for(self, query: int) -> np.ndarray | slice:
+        """An index of the database rows that the query ranks."""
+        return ~self.groups.same(query) if self.groups and self.groups.sizes[query] else slice(None)
+
+    def for_queries(self, queries: np.ndarray) -> "Relevance":
+        groups = self.groups and replace(self.groups, queries=self.groups.queries[queries])
+        return replace(self, queries=self.queries[queries], groups=groups)
+
+    def query_words(self) -> np.ndarray:
+        """All that tells queries apart but their codes, as (queries, words) of `uint64`."""
+        known = [self.groups.queries] if self.groups else []
+        return np.hstack([label_words(column) for column in (self.queries, *known)])
+
+    def database_words(self) -> np.ndarray:
+        """Likewise for database rows, but without their groups."""
+        return label_words(self.database)
 
     @cached_property
     def _by_class(self) -> np.ndarray:
@@ -64,23 +110,58 @@ def relevance_from(query_labels: Any, database_labels: Any) -> Relevance:
         )
     if queries.ndim == 2:
         return Relevance(queries, database, queries.shape[1])
+    return Relevance(*_numbered(queries, database, "labels"))
+
+
+def membership_from(of_queries: Any, of_database: Any, what: str, relevance: Relevance) -> Membership | None:
+    """Read users' groups or sites: a vector of numbers or strings for each side, or None for both."""
+    if of_queries is None and of_database is None:
+        return None
+    vectors = []
+    for side, given, labels in (
+        ("query", of_queries, relevance.queries),
+        ("database", of_database, relevance.database),
+    ):
+        name = f"{side}_{what}"
+        if given is None:
+            raise InputError(f"{name} is missing. Give both query_{what} and database_{what}, or neither.")
+        advice = f"Give a vector of {len(labels):,} numbers or strings, one for each row of {side}_codes."
+        vectors.append(_array(given, name, advice))
+        if vectors[-1].shape != (len(labels),):
+            raise InputError(f"{name} has shape {vectors[-1].shape}. {advice}")
+    return Membership(*_numbered(vectors[0], vectors[1], what)[:2])
+
+
+def _numbered(queries: np.ndarray, database: np.ndarray, what: str) -> tuple[np.ndarray, np.ndarray, int]:
+    """Numbers for the names on both sides, and how many names there are."""
     if (queries.dtype.kind == "U") != (database.dtype.kind == "U"):
-        raise InputError("One side's labels are strings and the other's are numbers. Make them alike.")
+        raise InputError(f"One side's {what} are strings and the other's are numbers. Make them alike.")
     names, numbered = np.unique(queries, return_inverse=True)
-    nearest = np.minimum(np.searchsorted(names, database), len(names) - 1)
-    # Labels that no query has can all be one further class.
-    matched = np.where(names[nearest] == database, nearest, len(names))
-    return Relevance(numbered.astype(np.int32), matched.astype(np.int32), len(names) + 1)
+    matched = np.minimum(np.searchsorted(names, database), len(names) - 1)
+    unmatched = names[matched] != database
+    others, places = np.unique(database[unmatched], return_inverse=True)
+    matched[unmatched] = len(names) + places
+    return numbered.astype(np.int32), matched.astype(np.int32), len(names) + len(others)
 
 
 def _labels(labels: Any, name: str) -> np.ndarray:
     advice = "Give a vector of numbers or strings, or a 0/1 matrix with one column a class."
+    array = _array(labels, name, advice)
+    if array.ndim == 1:
+        return array
+    if array.dtype.kind == "U" or ((array != 0) & (array != 1)).any():
+        raise InputError(f"{name} is a matrix with values other than 0 and 1. {advice}")
+    return array.astype(bool, copy=False)
+
+
+def _array(given: Any, name: str, advice: str) -> np.ndarray:
+    """A vector or a matrix of numbers or strings, with none missing."""
     try:
-        array = np.asarray(labels)
+        array = np.asarray(given)
         if array.dtype.kind in "OT":
             values = array.tolist()
             if array.ndim == 1 and any(value is None or value != value for value in values):
-                raise InputError(f"{name} has missing values. Every image needs a label.")
+                raise InputError(f"{name} has missing values. Every image needs one.")
             array = np.asarray(values)
     except InputError:
         raise
@@ -91,9 +172,5 @@ def _labels(labels: Any, name: str) -> np.ndarray:
     if array.ndim not in (1, 2) or array.dtype.kind not in "biufUS" or array.size == 0:
         raise InputError(f"{name} has shape {array.shape} of {array.dtype}. {advice}")
     if array.dtype.kind == "f" and np.isnan(array).any():
-        raise InputError(f"{name} has missing values (NaN). Every image needs a label.")
-    if array.ndim == 1:
-        return np.strings.decode(array) if array.dtype.kind == "S" else array
-    if array.dtype.kind in "US" or ((array != 0) & (array != 1)).any():
-        raise InputError(f"{name} is a matrix with values other than 0 and 1. {advice}")
-    return array.astype(bool, copy=False)
+        raise InputError(f"{name} has missing values (NaN). Every image needs one.")
+    return np.strings.decode(array) if array.dtype.kind == "S" else array

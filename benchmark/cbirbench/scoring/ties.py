@@ -200,12 +200,16 @@ def groups_of_keys(keys: np.ndarray, relevant: int) -> np.ndarray:
     return groups
 
 
-def groups_of(distances: np.ndarray, relevant: np.ndarray) -> np.ndarray:
-    """The tie groups of one query's distances, in any order, with a mask of the relevant ones."""
+def groups_of(distances: np.ndarray, relevant: np.ndarray, depth: int) -> tuple[np.ndarray, np.ndarray]:
+    """The tie groups of one query's distances, in any order, with a mask of the relevant ones.
+
+    Also the `depth` lowest distances, in order.
+    """
     if distances.dtype != np.float32 or distances.min(initial=0) < 0:
-        return groups_of_sorted(np.sort(distances), np.sort(distances.compress(relevant)))
+        ordered = np.sort(distances)
+        return groups_of_sorted(ordered, np.sort(distances.compress(relevant))), ordered[:depth]
     # Such floats sort as their bits do, and the sign's bit is free to carry relevance through a single sort.
     keys = distances.view(np.uint32) << 1
     keys |= relevant
     keys.sort()
-    return groups_of_keys(keys, np.count_nonzero(relevant))
+    return groups_of_keys(keys, np.count_nonzero(relevant)), (keys[:depth] >> 1).view(np.float32)

@@ -3,55 +3,60 @@
 import numpy as np
 from numba import njit
 
-from cbirbench.scoring.names import VOTERS
-
-_CHUNK = 64
-
-
-@njit(nogil=True, cache=True)
-def _candidates(row: np.ndarray, copies: np.ndarray, lowest: np.ndarray, kept: np.ndarray) -> np.ndarray:
-    """Fill `lowest` with the lowest distances, and return the images that are no further, among a few others."""
-    lowest[:] = row[: len(lowest)].max()
-    count = 0
-    for start in range(0, len(row), _CHUNK):
-        chunk, limit, found = row[start : start + _CHUNK], lowest[-1], False
-        for i in range(len(chunk)):  # vectorised, so most chunks cost little
-            found |= chunk[i] <= limit
-        if not found:
-            continue
-        for image in range(start, start + len(chunk)):
-            if row[image] <= lowest[-1]:
-                kept[count] = image
-                count += 1
-                for _ in range(min(copies[image], len(lowest))):
-                    value = row[image]
-                    for place in range(len(lowest)):  # an insertion that drops the highest
-                        lowest[place], value = min(lowest[place], value), max(lowest[place], value)
-    return kept[:count]
+from cbirbench.scoring.classification import Predictions
+from cbirbench.scoring.neighbours import Neighbours
 
 
 @njit(nogil=True, cache=True)
-def vote(distances: np.ndarray, labels: np.ndarray, copies: np.ndarray, out: np.ndarray) -> None:
-    """Fill `out[query, i, class]` with the class's share of the prediction made by the top `VOTERS[i]`.
+def _winners(
+    labels: np.ndarray,
+    weights: np.ndarray,
+    first_entries: np.ndarray,
+    sizes: np.ndarray,
+    first_ties: np.ndarray,
+    voters: int,
+    votes: np.ndarray,
+    counts: np.ndarray,
+    winners: np.ndarray,
+) -> int:
+    """Write each query's winning classes in turn, and how many they are. Returns their total."""
+    total = 0
+    for query in range(len(counts)):
+        tie, last, places = first_ties[query], first_ties[query + 1] - 1, voters
+        start = cut = stop = first_entries[tie]
+        tied = 1
+        if tie <= last:
+            while sizes[tie] < places and tie < last:
+                places -= sizes[tie]
+                tie += 1
+            cut, stop = first_entries[tie], first_entries[tie + 1]
+            tied, places = max(sizes[tie], 1), min(places, sizes[tie])
+        for entry in range(start, stop):  # counted times `tied`, so that votes are whole numbers
+            votes[labels[entry]] += weights[entry] * (tied if entry < cut else places)
+        most, counts[query] = 1, 0
+        for label in labels[start:stop]:
+            most = max(most, votes[label])
+        for label in labels[start:stop]:
+            if votes[label] == most:
+                winners[total] = label
+                counts[query] += 1
+                total += 1
+            votes[label] = 0
+        if not counts[query]:  # its group is the whole database, so it is not scored
+            winners[total], counts[query] = 0, 1
+            total += 1
+    return total
 
-    An image counts `copies` times. Images tied at the cut share the places that are left, and classes that draw
-    share the prediction.
+
+def vote(near: Neighbours, labels: np.ndarray, classes: int, voters: int, first_query: int = 0) -> Predictions:
+    """What the top `voters` predict, from the `labels` of the entries.
+
+    Images tied at the cut share the places that are left, and classes that draw share the prediction.
     """
-    lowest, kept = np.empty(min(VOTERS[-1], copies.sum()), distances.dtype), np.empty(len(labels), np.int64)
-    for query, row in enumerate(distances):
-        near = _candidates(row, copies, lowest, kept)
-        for i, voters in enumerate(VOTERS):
-            places = min(voters, len(lowest))
-            cut, tied = lowest[places - 1], 0
-            for image in near:
-                if row[image] < cut:
-                    places -= copies[image]
-                elif row[image] == cut:
-                    tied += copies[image]
-            votes = out[query, i]  # counted times `tied`, so that they are whole numbers
-            votes[:] = 0
-            for image in near:
-                if row[image] <= cut:
-                    votes[labels[image]] += copies[image] * (tied if row[image] < cut else places)
-            winners = votes == votes.max()
-            votes[:] = winners / winners.sum()
+    counts, votes = np.empty(len(near.first_ties) - 1, np.int64), np.zeros(classes, np.int64)
+    winners = np.empty(len(labels) + len(counts), np.int64)
+    total = _winners(
+        labels, near.weights, near.first_entries, near.sizes, near.first_ties, voters, votes, counts, winners
+    )
+    queries = np.arange(len(counts)).repeat(counts)
+    return Predictions(queries + first_query, winners[:total].copy(), 1 / counts[queries])
