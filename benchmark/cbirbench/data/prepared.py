@@ -144,7 +144,6 @@ def prepare(
     reference, listed = (sample.reference, sample.whole_size) if sample else (dataset.reference, len(items))
     if reference and digest([described, facts.files, facts.masks]) in reference:
         fingerprint = reference[0]
-    notes += sample.notes if sample else ()
     if dataset.official_size not in (None, listed):
         notes.append(f"Not the official dataset: this copy has {listed:,} of {dataset.official_size:,} images.")
     elif reference and not regrouped and fingerprint not in reference:

@@ -25,7 +25,6 @@ class Sample(Listing):
 
     whole_size: int = 0
     splits: Mapping[str, Sequence[np.ndarray]] = field(default_factory=dict)  # those that ship with the dataset
-    notes: Sequence[str] = ()
     reference: Sequence[str] = ()  # as `Dataset.reference`, where that is known for this sample
 
 
@@ -52,7 +51,8 @@ def sampled(dataset: Dataset, whole: Listing, config: Config) -> Listing:
     kept = np.array([item.id in ids for item in whole.items])
     shipped = {} if config.group_from else dataset.splits(whole.items)
     splits = {name: [np.fromiter(queries, bool)[kept] for queries in repeats] for name, repeats in shipped.items()}
-    return Sample(**vars(listing), whole_size=len(whole.items), splits=splits, notes=notes)
+    listing = replace(listing, notes=[*whole.notes, *notes])
+    return Sample(**vars(listing), whole_size=len(whole.items), splits=splits)
 
 
 def frozen_sample(items: Sequence[Item], most: int) -> set[str]:
