@@ -102,3 +102,15 @@ def stored_codes(out):
 def board(site, dataset="digits"):
     """The folder of the board that was scored on test data."""
     return next(t.parent for t in site.glob(f"boards/{dataset}*/table.md") if "validation" not in t.read_text("utf-8"))
+
+
+def without_images(items, identical=None):
+    """These items as a prepared dataset. Those with the same number in `identical` are copies."""
+    from cbirbench import Dataset, Listing
+    from cbirbench.data.prepared import list_items, prepare
+
+    class Listed(Dataset):
+        def listing(self, data_dir):
+            return Listing(items, has_images=False)
+
+    return prepare(Listed(), list_items(Listed(), None), None, identical=identical)

@@ -68,7 +68,10 @@ class Config(ProtocolSettings):
 
     dataset: Any = option(None, BOARD, "Default: the small built-in one.", "NAME|FOLDER|FILE.csv", repeatable=True)
     data_dir: Path | None = option(None, WORK, "A copy of a named dataset that is already on disk.", "DIR")
-    split: str | None = option(None, BOARD, "given, official, random, folds, unseen-classes, or the dataset's own.")
+    split: str | None = option(
+        None, BOARD, "given, official, random, folds, held-out, unseen-classes, or the dataset's own."
+    )
+    test_site: str | None = option(None, BOARD, "Take the queries from this hospital or clinic, and nothing else.")
     group_from: str | None = option(
         None, BOARD, "Where patients or slides are read. Default: wherever evident.", "REGEX|dicom|names|folders|none"
     )
@@ -216,7 +219,7 @@ SAMPLE_OPTIONS = ("sample", "omit_classes", "one_label")
 # Those that decide which images there are, and how they are split.
 DATA_OPTIONS = (
     *("dataset", "data_dir", "columns", "class_level", "plugin", "embeddings", "image_size"),
-    *("split", "repeats", "score_on", "group_from", "copies"),
+    *("split", "test_site", "repeats", "score_on", "group_from", "copies"),
     *SAMPLE_OPTIONS,
 )
 # Those that decide the images' features.

@@ -19,6 +19,7 @@ def command(
     ] = None,
     data_dir: options.DataDir = None,
     group_from: options.GroupFrom = None,
+    test_site: Annotated[str | None, Option(metavar="NAME", help="With --rerun: the site of your own data.")] = None,
     columns: options.Columns = None,
     class_level: options.ClassLevel = None,
     weights: options.WeightsFile = None,
@@ -40,6 +41,7 @@ def command(
             "dataset": dataset,
             "data_dir": data_dir,
             "group_from": group_from,
+            "test_site": test_site,
             "weights": weights,
             "embeddings": embeddings or None,
         }

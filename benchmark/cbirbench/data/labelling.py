@@ -13,6 +13,7 @@ from cbirbench.data.splits import make_split, split_names
 from cbirbench.io.digests import array_digest, digest
 
 CHECKED_REPEATS = 10
+_LATER_SPLITS = ("held-out", "leave-one-group-out")
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,12 +37,13 @@ class Labelling:
 def known_splits(checksums: Mapping[str, Any], split: str, scored_on: str, repeat: int) -> list[str] | None:
     """The digests that this split has, or had in an earlier release.
 
-    The list is empty if the dataset has no such split. None means that the checksums do not reach this repeat.
+    The list is empty if the dataset has no such split. None means that the checksums do not reach this repeat, or
+    were taken before the core had this split.
     """
     name = f"{split} {scored_on}"
     releases = [checksums["splits"], *checksums.get("earlier_splits", ())]
     versions = [splits[name] for splits in releases if name in splits]
-    if versions and repeat >= CHECKED_REPEATS:
+    if repeat >= CHECKED_REPEATS if versions else split in _LATER_SPLITS:
         return None
     return [digests[repeat] for digests in versions]
 

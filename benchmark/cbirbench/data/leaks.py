@@ -28,16 +28,30 @@ def shared_with(data: PreparedDataset, rows: np.ndarray, others: np.ndarray) -> 
     return shared
 
 
-def without_leaks(data: PreparedDataset, split: Split, name: str, by_group: bool) -> Split:
-    if name == "given" and not np.array_equal(split.train, split.database):
-        split = _without_training_images_in_database(data, split)
-    causes = [
+def cannot_be_split(data: PreparedDataset, needed: str, by_group: bool) -> InputError:
+    """`needed` ends in a number, of groups or of images."""
+    if by_group:
+        problem = f"{needed} groups to draw from. The groups are {data.group_origin}."
+        return InputError(f"{data.title} cannot be split: {problem} {GROUPS_ADVICE}")
+    problem = f"{needed} different images to draw from."
+    return InputError(f"{data.title} cannot be split: {problem} {copies_advice(data)}".strip())
+
+
+def causes(data: PreparedDataset, by_group: bool = True) -> list[tuple[str, np.ndarray, str]]:
+    """Each way in which images can leak: its words, the numbers that such images share, and what may be amiss."""
+    found = [
         ("are exact copies of", data.identical, ""),
         ("are near copies of", data.copies, copies_advice(data)),
     ]
     if data.groups is not None and by_group:
-        causes.append(("share a group with", data.groups, f"The groups are {data.group_origin}. {GROUPS_ADVICE}"))
-    for cause, numbers, advice in causes:
+        found.append(("share a group with", data.groups, f"The groups are {data.group_origin}. {GROUPS_ADVICE}"))
+    return found
+
+
+def without_leaks(data: PreparedDataset, split: Split, by_group: bool) -> Split:
+    if not np.array_equal(split.train, split.database):
+        split = _without_training_images_in_database(data, split)
+    for cause, numbers, advice in causes(data, by_group):
         leaking = split.seen_in_queries(numbers)
         if leaking.size and leaking.all():
             problem = f"All {leaking.size:,} queries of {data.title} {cause} training or database images."
@@ -52,7 +66,7 @@ def without_leaks(data: PreparedDataset, split: Split, name: str, by_group: bool
 def _without_training_images_in_database(data: PreparedDataset, split: Split) -> Split:
     cause = "are copies of training images, or share a group with them"
     shared = shared_with(data, split.database, split.train)
-    if shared.all():
+    if shared.size and shared.all():
         raise InputError(
             f"All {shared.size:,} database images of {data.title} {cause}. If that is meant, use --split official."
         )

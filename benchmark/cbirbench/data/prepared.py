@@ -21,7 +21,22 @@ from cbirbench.data.holdout import linked_sets
 from cbirbench.data.pixels import Facts, ImageCache
 from cbirbench.data.samples import Sample
 from cbirbench.io.console import counted, log
-from cbirbench.io.digests import digest
+from cbirbench.io.digests import array_digest, digest
+
+
+@dataclass(frozen=True, eq=False)
+class External:
+    """Queries from another site or dataset. They take the place of the queries of every split of the home images."""
+
+    home: "PreparedDataset"
+    home_rows: np.ndarray
+    queries: np.ndarray
+    site: str = ""  # empty if they are another dataset
+
+    @property
+    def site_digest(self) -> str:
+        """What tells this site's runs from another's, without its name."""
+        return array_digest(self.queries.astype("<i8")) if self.site else ""
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,6 +59,7 @@ class PreparedDataset:
     fingerprint: str
     notes: tuple[str, ...]
     has_images: bool = True  # if not, `images` is empty and `image_size` is 0
+    external: External | None = None
 
     def __len__(self) -> int:
         return len(self.items)
@@ -68,6 +84,25 @@ class PreparedDataset:
 
     def classes_in(self, rows: np.ndarray) -> np.ndarray:
         return np.flatnonzero(self.labels[rows].any(axis=0)) if self.multi_label else np.unique(self.labels[rows])
+
+    def share_a_class(self, rows: np.ndarray, others: np.ndarray) -> bool:
+        return bool(np.intersect1d(self.classes_in(rows), self.classes_in(others)).size)
+
+    def subset(self, rows: np.ndarray) -> "PreparedDataset":
+        """These rows alone, to draw a split from. It has no images, and classes and groups keep their numbers."""
+        return replace(
+            self,
+            items=[self.items[row] for row in rows.tolist()],
+            labels=self.labels[rows],
+            groups=None if self.groups is None else self.groups[rows],
+            identical=self.identical[rows],
+            copies=self.copies[rows],
+            shipped_splits={name: [mask[rows] for mask in masks] for name, masks in self.shipped_splits.items()},
+            image_size=0,
+            images=ImageCache([]),
+            has_images=False,
+            external=None,
+        )
 
 
 def list_items(dataset: Dataset, data_dir: Path | None, needs_images: bool = True) -> Listing:

@@ -44,9 +44,17 @@ class Split:
         """Whether it was made group by group. A given split may leak a few, so the majority of queries decides."""
         return 2 * int(self.seen_in_queries(groups).sum()) <= len(self.queries)
 
+    def has_three_sides(self, groups: np.ndarray) -> bool:
+        """Whether no group is in two of training, the database and the queries."""
+        return not self.seen_in_queries(groups).any() and not np.isin(groups[self.database], groups[self.train]).any()
+
     def finest_units(self, groups: np.ndarray) -> np.ndarray:
         """A number for each query: its group's if groups are kept apart, or else its own row."""
         return groups[self.queries] if self.keeps_apart(groups) else self.queries
+
+    def among(self, rows: np.ndarray) -> "Split":
+        """From a split of just these rows of a dataset, the same split in the dataset's own numbers."""
+        return Split(rows[self.train], rows[self.database], rows[self.queries], self.notes)
 
     def noted(self, *notes: str) -> "Split":
         return replace(self, notes=(*self.notes, *notes))

@@ -26,6 +26,7 @@ class BoardKey:
     sweep_on_test_data: bool
     cutoffs: tuple[int, ...]
     core_version: int
+    test_site: str = ""
     splits: tuple[tuple[int, str], ...] = ()  # each repeat, with the digest of its split
 
     @classmethod
@@ -34,7 +35,7 @@ class BoardKey:
         inputs = record.inputs
         task = inputs.fingerprint, inputs.split, inputs.scored_on
         budget = tuple(inputs.protocol.budget.items()), inputs.tuning, inputs.swept_on_test
-        return cls(*task, *budget, tuple(record.scores.cutoffs), inputs.core_version)
+        return cls(*task, *budget, tuple(record.scores.cutoffs), inputs.core_version, inputs.test_site)
 
     @property
     def conditions(self) -> dict[str, Any]:
@@ -43,6 +44,7 @@ class BoardKey:
         return {
             "data": self.data,
             "split": self.split,
+            **({"test site": self.test_site} if self.test_site else {}),
             "scored on": self.scored_on,
             "protocol": protocol.pop("name"),
             **protocol,
@@ -57,7 +59,7 @@ class BoardKey:
     def differences(self, other: "BoardKey") -> list[str]:
         mine, theirs = self.conditions, other.conditions
         names = [name for name in mine | theirs if mine.get(name) != theirs.get(name)]
-        if {"data", "split", "scored on", "repeats"} & set(names):
+        if {"data", "split", "test site", "scored on", "repeats"} & set(names):
             return [name for name in names if name != "split contents"]
         return names
 

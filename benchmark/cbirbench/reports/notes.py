@@ -37,9 +37,10 @@ def title(board: Board) -> str:
 def _split_of(record: Record) -> str:
     """With what it keeps apart, if groups are known and its name does not say. An official split may leak."""
     name, description = record.inputs.split, record.description
+    tested_on = f", tested on {description.test_site}" if description.test_site else ""
     if not description.grouped or name == "official" or name.startswith("by-"):
-        return f"{name} split"
-    return f"{name} split by {description.unit}"
+        return f"{name} split{tested_on}"
+    return f"{name} split by {description.unit}{tested_on}"
 
 
 def _backbone_in_words(row: Row) -> str:

@@ -60,6 +60,8 @@ def _column_title(board: Board, boards: Sequence[Board]) -> str:
     name = f"{board.first.description.dataset}, {board.first.inputs.split}"
     if repeats > 1:
         name += f" x {repeats}"
+    if site := board.first.description.test_site:
+        name += f", tested on {site}"
     if board.made_elsewhere:
         return name
     epochs, data = board.first.inputs.protocol.epochs, board.first.inputs.fingerprint

@@ -12,6 +12,7 @@ from cbirbench.results.record import Record
 from cbirbench.scoring.classification import RATIOS, Predictions, class_ratios, classification_scores
 from cbirbench.scoring.relevance import over_classes
 
+_ROTATING = ("folds", "held-out", "given", "official")
 _COUNTS = ("queries", "queries_left_out")
 
 
@@ -29,7 +30,10 @@ def splits_differ(records: Sequence[Record]) -> bool:
 
 
 def row_scores(records: Sequence[Record]) -> RowScores:
-    are_folds = records[0].inputs.split in ("folds", "given", "official") and splits_differ(records)
+    """Repeats that all have the same queries, as with another site's, are averaged whatever trains in them."""
+    first = records[0]
+    queries_differ = any(not np.array_equal(record.split.queries, first.split.queries) for record in records[1:])
+    are_folds = first.inputs.split in _ROTATING and queries_differ
     return _Folds(records).pooled() if are_folds else _averaged(records)
 
 

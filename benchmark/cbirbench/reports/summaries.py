@@ -36,6 +36,7 @@ def summary(board: Board, row: Row) -> dict[str, Any]:
         "rank": board.rank(row),
         "dataset": row.first.description.dataset,
         "split": inputs.split,
+        "test_site": row.first.description.test_site,
         "unit": row.first.description.unit,
         "protocol": inputs.protocol.name,
         "repeats": len(row.records),

@@ -40,7 +40,7 @@ def with_codes(record: Record, store: Store) -> Record:
 
 
 def redacted(record: Record) -> Record:
-    """Without the name of the user's own folder or sheet, and without any path among a plugin's parameters."""
+    """Without the name of the user's own folder, sheet or site, and without any path among a plugin's parameters."""
     parameters, description, by_query = record.inputs.parameters, record.description, record.scores.by_query
     paths = [value for value in parameters.values() if isinstance(value, str) and re.search(r"[/\\]", value)]
 
@@ -54,6 +54,8 @@ def redacted(record: Record) -> Record:
     description = replace(description, variant=hidden(description.variant), options=options)
     if "dataset" in description.local:
         description = replace(description, dataset=f"own data {record.inputs.fingerprint[:6]}")
+    if "test_site" in description.local:
+        description = replace(description, test_site=f"site {record.inputs.test_site[:6]}")
     inputs = replace(record.inputs, parameters={name: hidden(value) for name, value in parameters.items()})
     # A query's values are alike, so they compress better side by side.
     record = record.with_by_query(replace(by_query, values=np.asfortranarray(by_query.values)))

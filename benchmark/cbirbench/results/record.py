@@ -46,6 +46,7 @@ class Inputs:
     tuning: int = 0  # the number of trials that chose its parameters
     core_version: int = CORE_VERSION
     feature_precision: str = "float32"  # of the frozen backbone
+    test_site: str = ""  # if the queries are one site's images, a digest of their rows
 
     @property
     def swept_on_test(self) -> bool:
@@ -56,6 +57,8 @@ class Inputs:
         stated = asdict(self) | {"protocol": self.protocol.stated}
         if self.feature_precision == "float32":  # as it was in every run that was stored without this field
             del stated["feature_precision"]
+        if not self.test_site:
+            del stated["test_site"]
         return digest(stated)
 
 
@@ -75,6 +78,7 @@ class Description:
     options: dict[str, Any]  # those of `bench run` that make it again, apart from the local ones
     local: list[str]  # the options that it also needs, whose values are the user's own files or pattern
     source_is_comparable: bool = True  # whether its source's hash was taken as hashes are today
+    test_site: str = ""  # the name of the site that gives the queries
 
     @property
     def own_weights(self) -> bool:

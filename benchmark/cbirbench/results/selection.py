@@ -13,7 +13,7 @@ HASH_SHOWN = 8
 def names_of(record: Record) -> list[str]:
     inputs = record.inputs
     facts = [record.label, str(inputs.bits or ""), record.description.dataset, inputs.protocol.name, inputs.split]
-    return list(filter(None, facts))
+    return list(filter(None, [*facts, record.description.test_site]))
 
 
 def options_of(record: Record) -> list[str]:

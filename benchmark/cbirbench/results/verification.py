@@ -118,10 +118,14 @@ def _check_split(record: Record, labelling: Labelling, checksums: Mapping[str, A
     inputs, split = record.inputs, record.split
     if split.digest != inputs.split_digest or (record.sides > 4).any():  # a query is on no other side
         raise _Mismatch("its rows are not those of its split")
+    if inputs.split == "held-out" and not split.has_three_sides(labelling.groups):
+        raise _Mismatch("its split is held-out, but a group or an image is on two sides")
     if not checksums:
         return False
     if labelling.digest != checksums["labelling"]:
         raise _Mismatch("the published labels or groups are not the built-in dataset's")
+    if inputs.test_site:  # the published labels name no sites
+        return False
     expected = known_splits(checksums, inputs.split, inputs.scored_on, inputs.repeat)
     if expected is not None and split.digest not in expected:
         raise _Mismatch(f"its split is not the built-in dataset's '{inputs.split}' split")

@@ -6,7 +6,8 @@ from cbirbench.api.config import Config
 from cbirbench.api.dataset import Dataset, Listing
 from cbirbench.api.errors import InputError
 from cbirbench.data.embeddings import CheckedMatrix, identical_rows, named_matrices
-from cbirbench.data.prepared import PreparedDataset, prepare
+from cbirbench.data.prepared import PreparedDataset
+from cbirbench.runner.listing import prepare_for
 from cbirbench.training.embeddings import Embeddings
 
 _SIDE = 16  # images are decoded only to find their copies and patients, which no size affects
@@ -24,7 +25,7 @@ def prepare_with(config: Config, dataset: Dataset, listing: Listing) -> tuple[Pr
     """All the files are read first, since a row that is repeated in any of them decides the splits of all."""
     matrices = [CheckedMatrix.of(matrix, listing) for matrix in named_matrices(config.embeddings)]
     identical = None if listing.has_images else identical_rows(matrices)
-    return prepare(dataset, listing, _SIDE, config.group_from, config.copies, identical), matrices
+    return prepare_for(config, dataset, listing, _SIDE, identical), matrices
 
 
 def backbones_of(config: Config, matrices: list[CheckedMatrix]) -> list[Embeddings]:

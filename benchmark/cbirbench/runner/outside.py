@@ -13,8 +13,8 @@ from cbirbench.api.encoder import Encoder
 from cbirbench.api.errors import InputError
 from cbirbench.api.method import Method
 from cbirbench.data.array_names import ARRAY_NAME, exported_order
+from cbirbench.data.folds import given_folds
 from cbirbench.data.outside_codes import OutsideCodes, Reading, read_outside_codes
-from cbirbench.data.splits import given_folds
 from cbirbench.io.digests import digest
 from cbirbench.registry.parameters import checked_value
 from cbirbench.registry.plugins import Registry

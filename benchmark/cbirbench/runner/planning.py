@@ -13,7 +13,7 @@ from cbirbench.api.options import ROW, WORK
 from cbirbench.api.task import Task
 from cbirbench.data.groups import pattern_in
 from cbirbench.data.leaks import described
-from cbirbench.data.prepared import PreparedDataset, prepare
+from cbirbench.data.prepared import PreparedDataset
 from cbirbench.data.split import Split
 from cbirbench.data.splits import default_repeats, is_by_image, make_split, split_names, validation_split
 from cbirbench.io.console import listed_briefly, log
@@ -23,7 +23,7 @@ from cbirbench.registry.plugins import Registry
 from cbirbench.registry.recipes import Recipe
 from cbirbench.results.record import Description, Inputs
 from cbirbench.runner.embeddings import backbones_of, prepare_with
-from cbirbench.runner.listing import read_listing
+from cbirbench.runner.listing import prepare_for, read_listing
 from cbirbench.runner.outside import OutsideMethod, outside_methods, without_outside_settings
 from cbirbench.runner.spec import RunSpec
 from cbirbench.runner.variants import recipes_for
@@ -91,6 +91,7 @@ class BoardPlan:
             trial=is_trial,
             tuning=0 if is_trial else config.tune or 0,
             feature_precision=feature_precision(config, bool(recipe.method.encoder.stages)),
+            test_site=data.external.site_digest if data.external else "",
         )
         local = [*self.local, "plugin"] if recipe.needs_a_file or is_from_a_file(self.weights) else self.local
         description = Description(
@@ -105,6 +106,7 @@ class BoardPlan:
             split.unit,
             self._options(recipe, bits),
             local,
+            test_site=config.test_site or "",
         )
         return RunSpec(inputs, description, recipe, task, data, split, self.weights, config.cutoffs)
 
@@ -179,6 +181,7 @@ def plan_board(
         settled["score_on"] = "validation"
     own_weights = given.weights or weights.architecture.is_own
     is_local = {"dataset": dataset.private, "weights": own_weights, "group_from": pattern_in(given.group_from)}
+    is_local["test_site"] = dataset.private and given.test_site is not None
     local = [*(option for option in is_local if is_local[option]), *weights.local]
     board = BoardPlan(replace(given, **settled), local, data, splits, protocol, weights, outside, others=others)
     _announce(board)
@@ -197,7 +200,7 @@ def data_and_backbones(
     weights: Weights = NoModel.named()
     if given.needs_a_model:
         weights = find_weights(given.backbone, given.weights, given.depths, given.average, given.readout, registry)
-    return prepare(dataset, listing, given.image_size or weights.image_size, given.group_from, given.copies), [weights]
+    return prepare_for(given, dataset, listing, given.image_size or weights.image_size), [weights]
 
 
 def _protocol(config: Config, dataset: Dataset, data: PreparedDataset, weights: Weights) -> Protocol:
@@ -233,8 +236,9 @@ def _announce(board: BoardPlan) -> None:
     """Say what was read and what will be done, so that a misreading shows before any training."""
     config, data, split = board.config, board.data, board.splits[0]
     classes = listed_briefly(data.classes, _MOST_CLASSES_NAMED)
-    settings = [name for name in board.protocol.settings if name in board.protocol.stated and getattr(config, name)]
-    options = [f"{OPTIONS[name].flag} {getattr(config, name)}" for name in ("split", "repeats", "protocol", *settings)]
+    settings = [name for name in board.protocol.settings if name in board.protocol.stated]
+    shown_options = ("split", "test_site", "repeats", "protocol", *settings)
+    options = [f"{OPTIONS[name].flag} {getattr(config, name)}" for name in shown_options if getattr(config, name)]
     log(
         f"{data.title}: {len(data):,} images in {len(data.classes):,} classes ({classes})\n"
         f"Split by {split.unit}: {len(split.train):,} train, {len(split.queries):,} are {config.scored_on} queries\n"

@@ -7,13 +7,12 @@ from cbirbench.api.config import DATA_OPTIONS, Config
 from cbirbench.api.errors import InputError, unknown
 from cbirbench.data.array_names import array_names, exported_order, parts_of
 from cbirbench.data.pixels import file_of
-from cbirbench.data.prepared import prepare
 from cbirbench.data.splits import default_repeats, make_split, split_names
 from cbirbench.io.console import counted, log, results_only
 from cbirbench.registry.plugins import Registry
 from cbirbench.reports.summaries import as_csv
 from cbirbench.results.privacy import refuse_if_published
-from cbirbench.runner.listing import read_listing
+from cbirbench.runner.listing import prepare_for, read_listing
 
 if TYPE_CHECKING:
     import pandas
@@ -47,7 +46,7 @@ def split_rows(options: dict[str, Any]) -> list[dict[str, Any]]:
 
             data = prepare_with(given, dataset, listing)[0]
         else:
-            data = prepare(dataset, listing, given.image_size, given.group_from, given.copies)
+            data = prepare_for(given, dataset, listing, given.image_size)
     name = given.split or split_names(data)[0]
     repeats = range(given.repeats or default_repeats(data, name))
     drawn = [make_split(data, name, repeat, validation=given.scored_on == "validation") for repeat in repeats]

@@ -10,7 +10,6 @@ from cbirbench.api.config import OPTIONS, Config
 from cbirbench.api.errors import InputError, unknown
 from cbirbench.api.options import WORK
 from cbirbench.data.groups import INSIST, KEYWORDS, pattern_in
-from cbirbench.data.prepared import prepare
 from cbirbench.io.console import log, quietly
 from cbirbench.registry.plugins import Registry
 from cbirbench.reports.rows import Row
@@ -18,7 +17,7 @@ from cbirbench.results.published import PublishedFolder, Rerun
 from cbirbench.results.record import Inputs, Record
 from cbirbench.results.verification import VerifiedRecords, read_and_check, scores_digest
 from cbirbench.runner.embeddings import PublishedEmbeddings, prepare_with
-from cbirbench.runner.listing import read_listing
+from cbirbench.runner.listing import prepare_for, read_listing
 from cbirbench.runner.planning import plan
 from cbirbench.runner.run import run_experiments
 from cbirbench.scoring.threads import cores
@@ -112,7 +111,7 @@ def _config_of(row: Row, given: Mapping[str, Any]) -> Config:
     if stated.get("group_from", "none") not in KEYWORDS:
         raise InputError("it states a pattern for its groups.")
     options = dict(given)
-    for name in ("dataset", "weights", "embeddings", "group_from"):
+    for name in ("dataset", "weights", "embeddings", "group_from", "test_site"):
         if name not in description.local:
             options[name] = None
         elif given.get(name) is None:
@@ -141,7 +140,7 @@ def _with_published_groups(config: Config, fingerprint: str) -> Config:
                 if config.embeddings:
                     data, _ = prepare_with(chosen, dataset, listing)
                 else:
-                    data = prepare(dataset, listing, config.image_size, group_from)
+                    data = prepare_for(chosen, dataset, listing, config.image_size)
                 if data.fingerprint == fingerprint:
                     return chosen
             except InputError as error:

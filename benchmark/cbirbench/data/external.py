@@ -1,0 +1,44 @@
+"""Queries from another site or dataset than the images that train and are searched."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from cbirbench.api.errors import InputError, unknown
+from cbirbench.data import leaks
+from cbirbench.data.prepared import External, PreparedDataset
+
+
+def with_test_site(data: PreparedDataset, site: str) -> PreparedDataset:
+    """An image of no known site may be from this one, so it is in no part."""
+    if data.sites is None:
+        raise InputError(
+            f"--test-site needs each image's hospital or clinic, and {data.title} names none. "
+            "In a sheet, name their column with --columns site=NAME."
+        )
+    names = sorted(set(data.sites.tolist()) - {""})
+    if site not in names:
+        raise unknown(f"site of {data.title}", site, names)
+    if len(names) == 1:
+        raise InputError(f"--test-site needs another site to train on, and {data.title} names only '{site}'.")
+    at_site, unplaced = data.sites == site, data.sites == ""
+    if unplaced.any():
+        data = replace(data, notes=(*data.notes, f"Images left out because their site is unknown: {unplaced.sum():,}."))
+    return with_external_queries(data, np.flatnonzero(~at_site & ~unplaced), np.flatnonzero(at_site), site)
+
+
+def with_external_queries(
+    data: PreparedDataset, home: np.ndarray, queries: np.ndarray, site: str = ""
+) -> PreparedDataset:
+    """A query that shares anything with `home` is dropped once and for all, so every repeat has the same queries."""
+    notes = list(data.notes)
+    for cause, numbers, advice in leaks.causes(data):
+        shared = np.isin(numbers[queries], numbers[home])
+        if shared.all():
+            option = "--test-site" if site else "--test-dataset"
+            problem = f"All {shared.size:,} queries from {option} {cause} other images of {data.title}."
+            raise InputError(f"{problem} {advice}".strip())
+        if shared.any():
+            notes.append(f"Queries dropped because they {cause} images from the other side: {shared.sum():,}.")
+            queries = queries[~shared]
+    return replace(data, notes=tuple(notes), external=External(data.subset(home), home, queries, site))

@@ -1,0 +1,25 @@
+"""Searching only for classes that were not trained on."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from cbirbench.data.holdout import shuffle_key
+from cbirbench.data.prepared import PreparedDataset
+from cbirbench.data.split import Split
+
+FEWEST_CLASSES = 4  # two to train on, and two to search
+
+
+def with_unseen_classes(data: PreparedDataset, split: Split, classes: Sequence[str], salt: str) -> Split:
+    """Half of `classes` are searched, and the others train. An image with labels of both halves is in no part."""
+    order = sorted(classes, key=lambda label: shuffle_key(salt, label))
+    searched = set(order[: len(order) // 2])
+    only_searched = np.array([searched.issuperset(item.labels) for item in data.items])
+    not_searched = np.array([searched.isdisjoint(item.labels) for item in data.items])
+    return Split(
+        split.train[not_searched[split.train]],
+        split.database[only_searched[split.database]],
+        split.queries[only_searched[split.queries]],
+        (*split.notes, f"{len(searched)} of the {len(order)} classes are searched, and kept out of training."),
+    )
