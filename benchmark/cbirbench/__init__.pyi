@@ -14,6 +14,7 @@ from .api.dataset import Item as Item
 from .api.dataset import Layout as Layout
 from .api.dataset import Listing as Listing
 from .api.dataset import Part as Part
+from .api.dataset import Side as Side
 from .api.encoder import Context as Context
 from .api.encoder import Encoder as Encoder
 from .api.encoder import Inspection as Inspection

@@ -3,10 +3,11 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from cbirbench import Dataset, Download, Listing, download, download_from_kaggle, is_downloaded
 from cbirbench_datasets._copies import Copy, note_on_copy
+from cbirbench_datasets._reference import shipped
 from cbirbench_datasets._walking import folders_with, not_this_dataset
 
 
@@ -50,6 +51,9 @@ class PublicDataset(Dataset):
         if data_dir is None:
             return listing
         return replace(listing, notes=[note_on_copy(self.name, listing.items, self.copies), *listing.notes])
+
+    def reference_checksums(self) -> dict[str, Any] | None:
+        return shipped(self.name)["key"] if self.reference else None
 
     def _downloaded(self) -> Path:
         return download_from_kaggle(self.name, self.kaggle) if self.kaggle else download(self.name, self.downloads)

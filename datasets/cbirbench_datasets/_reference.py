@@ -9,12 +9,6 @@ from typing import Any
 import numpy as np
 
 from cbirbench import InputError, Item
-from cbirbench_datasets._public import PublicDataset
-
-
-class ReferenceDataset(PublicDataset):
-    def reference_checksums(self) -> dict[str, Any]:
-        return shipped(self.name)["key"]
 
 
 def shipped(name: str) -> dict[str, Any]:

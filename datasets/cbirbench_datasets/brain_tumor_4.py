@@ -4,10 +4,10 @@ from pathlib import Path
 
 from cbirbench import Listing, hookimpl
 from cbirbench_datasets._layout import read_class_folders
-from cbirbench_datasets._reference import ReferenceDataset
+from cbirbench_datasets._public import PublicDataset
 
 
-class BrainTumor4(ReferenceDataset):
+class BrainTumor4(PublicDataset):
     """3,264 brain MRI slices in 4 classes. 251 of its 394 test images are also training images."""
 
     name = "brain-tumor-4"

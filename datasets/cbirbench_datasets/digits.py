@@ -7,12 +7,13 @@ from pathlib import Path
 import numpy as np
 
 from cbirbench import InputError, Item, Listing, hookimpl
-from cbirbench_datasets._reference import ReferenceDataset, shipped_queries
+from cbirbench_datasets._public import PublicDataset
+from cbirbench_datasets._reference import shipped_queries
 
 _FILE = "sklearn/datasets/data/digits.csv.gz"
 
 
-class Digits(ReferenceDataset):
+class Digits(PublicDataset):
     """1,797 handwritten digits of 8 x 8 that come with scikit-learn: a first run with nothing to download."""
 
     citation = "Alpaydin and Kaynak, Optical Recognition of Handwritten Digits, UCI Machine Learning Repository, 1998"

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from cbirbench import Download, InputError, Item, Listing, Part, hookimpl
-from cbirbench_datasets._reference import ReferenceDataset
+from cbirbench_datasets._public import PublicDataset
 
 _CLASSES = ("T-shirt/top", "Trouser", "Pullover", "Dress", "Coat", "Sandal", "Shirt", "Sneaker", "Bag", "Ankle boot")
 _PREFIXES: dict[Part, str] = {"train": "train", "test": "t10k"}
@@ -28,7 +28,7 @@ def _read_idx(file: Path) -> np.ndarray:
         raise InputError(f"{file} is missing or damaged ({error}). Download it again.") from None
 
 
-class FashionMnist(ReferenceDataset):
+class FashionMnist(PublicDataset):
     """70,000 grey pictures of clothes, 28 x 28, in 10 classes: not medical, but large."""
 
     name = "fashion-mnist"

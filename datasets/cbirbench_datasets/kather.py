@@ -9,14 +9,15 @@ import numpy as np
 
 from cbirbench import Download, Item, Listing, hookimpl
 from cbirbench_datasets._layout import read_class_folders
-from cbirbench_datasets._reference import ReferenceDataset, shipped_queries
+from cbirbench_datasets._public import PublicDataset
+from cbirbench_datasets._reference import shipped_queries
 from cbirbench_datasets._walking import not_this_dataset
 
 _SLIDE = re.compile(r"CRC-Prim-HE-(\d\d)")
 _HELD_OUT_SLIDES = ("03", "09", "10")
 
 
-class Kather(ReferenceDataset):
+class Kather(PublicDataset):
     """5,000 colorectal cancer tiles of 150 x 150 in 8 tissue classes, from 10 slides."""
 
     citation = (

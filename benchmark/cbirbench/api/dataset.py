@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from enum import IntEnum
 from pathlib import Path
 from typing import Any, ClassVar, Literal
 
@@ -73,6 +74,15 @@ class Layout:
         return cls(checked("class_level", class_level), checked("columns", columns))
 
 
+class Side(IntEnum):
+    """Where an image is in a split that ships with a dataset. False and True stand for the first two."""
+
+    BOTH = 0  # it trains, and is in the database
+    QUERY = 1
+    TRAINING = 2
+    DATABASE = 3
+
+
 class Dataset(Component, ABC):
     """Lists labelled images. The core decodes, caches and splits them."""
 
@@ -92,6 +102,10 @@ class Dataset(Component, ABC):
     """The true dataset's fingerprint, then any by its files. Any other copy is marked on its boards."""
     split_by_group: ClassVar[bool] = True
     """False if its published protocol splits image by image. That split is then `random`, and not the default."""
+    published_splits: ClassVar[tuple[str, ...]] = ()
+    """Those of its `splits` that are kept as papers use them. Their leaking queries are counted, not dropped."""
+    variant_of: ClassVar[str] = ""
+    """The dataset of which it is another size. Lists of names then show only that one."""
     group_unit: ClassVar[str] = "group"
     """What its groups are, such as "patient" or "slide"."""
     private: bool = False
@@ -114,9 +128,10 @@ class Dataset(Component, ABC):
         """A sentence or two for a user who lacks the data."""
         return "Pass its folder with --data-dir."
 
-    def splits(self, items: Sequence[Item]) -> Mapping[str, Sequence[Iterable[bool]]]:
+    def splits(self, items: Sequence[Item]) -> Mapping[str, Sequence[Iterable[bool | Side]]]:
         """Splits that ship with the dataset, by name: for each repeat, which items (sorted by id) are queries.
 
+        A `Side` for each item can also tell training from the database.
         One named `random` takes the place of the core's own.
         """
         return {}

@@ -21,7 +21,7 @@ def command(plugin: options.Plugins = None, format: options.FormatOption = optio
     for section, entries in found.items():
         if section != "broken":
             print(section.replace("_", " ").capitalize())
-            for entry in entries:
+            for entry in (entry for entry in entries if "variant_of" not in entry):
                 print(f"  {entry['name']:<16} {entry['summary']} [{entry['origin']}]")
                 if section == "methods":
                     values = " ".join(_setting(name, facts) for name, facts in entry["parameters"].items())

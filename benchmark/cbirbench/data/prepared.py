@@ -53,7 +53,8 @@ class PreparedDataset:
     identical: np.ndarray  # images with equal pixels have equal numbers
     copies: np.ndarray  # and here, so do images that were saved again, resized, flipped or turned
     split_by_group: bool  # whether even the `random` split keeps groups whole
-    shipped_splits: dict[str, list[np.ndarray]]
+    shipped_splits: dict[str, list[np.ndarray]]  # for each repeat, each image's `Side`
+    published_splits: tuple[str, ...]  # those of them whose leaks are counted, not dropped
     image_size: int
     images: ImageCache
     fingerprint: str
@@ -199,7 +200,8 @@ def prepare(
         identical=identical,
         copies=_with_near_copies(identical, facts.near_copies) if copies == "near" else identical,
         split_by_group=known_groups and (dataset.split_by_group or regrouped),
-        shipped_splits={name: [np.fromiter(q, bool) for q in repeats] for name, repeats in shipped.items()},
+        shipped_splits={name: [np.fromiter(q, np.uint8) for q in repeats] for name, repeats in shipped.items()},
+        published_splits=dataset.published_splits,
         image_size=size,
         images=images,
         fingerprint=fingerprint,

@@ -50,7 +50,7 @@ def sampled(dataset: Dataset, whole: Listing, config: Config) -> Listing:
     ids = {item.id for item in listing.items}
     kept = np.array([item.id in ids for item in whole.items])
     shipped = {} if config.group_from else dataset.splits(whole.items)
-    splits = {name: [np.fromiter(queries, bool)[kept] for queries in repeats] for name, repeats in shipped.items()}
+    splits = {name: [np.fromiter(sides, np.uint8)[kept] for sides in repeats] for name, repeats in shipped.items()}
     listing = replace(listing, notes=[*whole.notes, *notes])
     return Sample(**vars(listing), whole_size=len(whole.items), splits=splits)
 

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from cbirbench.api.dataset import Side
 from cbirbench.api.errors import InputError, unknown
 from cbirbench.data import leaks
 from cbirbench.data.folds import FEWEST_HELD_OUT, folds_of, given_folds, held_out
@@ -120,14 +121,17 @@ def validation_split(data: PreparedDataset, test: Split, name: str, repeat: int)
 
 def _without_leaks(data: PreparedDataset, split: Split, name: str) -> Split:
     by_image = is_by_image(data, name)
-    if name == "official" or (by_image and name in data.shipped_splits):
+    if name in ("official", *data.published_splits) or (by_image and name in data.shipped_splits):
         return leaks.counted_leaks(data, split, name)
     return leaks.without_leaks(data, split, by_group=not by_image)
 
 
-def _from_mask(is_query: np.ndarray) -> Split:
-    rest = np.flatnonzero(~is_query)
-    return Split(rest, rest, np.flatnonzero(is_query))
+def _from_mask(sides: np.ndarray) -> Split:
+    """From a mask of the queries, or from each image's `Side`."""
+    both = sides == Side.BOTH
+    masks = both | (sides == Side.TRAINING), both | (sides == Side.DATABASE), sides == Side.QUERY
+    train, database, queries = map(np.flatnonzero, masks)
+    return Split(train, database, queries)
 
 
 def _rows_of(data: PreparedDataset, part: str) -> np.ndarray:

@@ -56,6 +56,7 @@ def _component(entry: Registered) -> dict[str, Any]:
     described = {"name": cls.name, "summary": inspect.cleandoc(cls.__doc__ or "").partition("\n")[0]}
     if cls.kind == "dataset":
         described |= {key: getattr(cls, key) for key in ("citation", "licence", "image_size", "augment", "epochs")}
+        described |= {"variant_of": cls.variant_of} if cls.variant_of else {}
     elif cls.kind == "backbone":
         described |= {key: getattr(cls, key) for key in ("family", "readout", "image_size")}
     else:

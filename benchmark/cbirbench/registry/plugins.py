@@ -105,7 +105,8 @@ class Registry:
         if not path.exists():
             if isinstance(source, Path) or path.suffix or path.name != source:
                 raise InputError(f"There is no folder or file {path}.")
-            raise InputError(f"{unknown('dataset', source, self._entries['dataset'])} No folder or file has that name.")
+            names = {entry.value.variant_of or entry.value.name for entry in self.entries("dataset")}
+            raise InputError(f"{unknown('dataset', source, names)} No folder or file has that name.")
         if (dataset := self._manager.hook.open_dataset(path=path.resolve(), layout=layout)) is None:
             raise InputError(f"{path} is neither a folder of images nor a CSV manifest. Unpack it, or save it as CSV.")
         dataset.private = True
