@@ -19,12 +19,12 @@ def zeroed(file):
 DAMAGE = {"zeroed": zeroed, "cut off": lambda file: os.truncate(file, file.stat().st_size // 2), "missing": Path.unlink}
 
 
-@pytest.mark.parametrize("name", ["pixels", "facts.json"])
+@pytest.mark.parametrize("name", ["32/*/pixels", "32/*/lengths.npy", "facts/*/facts.json", "copies/*/value.json"])
 @pytest.mark.parametrize("damage", DAMAGE)
 def test_a_damaged_file_is_made_again(small, empty_cache, capsys, name, damage):
     options = small | {"protocol": "finetune", "epochs": 1}
     cbirbench.run(["dsh"], **options, out="first")
-    (file,) = empty_cache.glob(f"cbirbench-images/*/32/{name}")
+    (file,) = empty_cache.glob(f"cbirbench-images/*/{name}")
     DAMAGE[damage](file)
     cbirbench.run(["dsh"], **options, out="second")
     assert stored_codes("first") == stored_codes("second") and "being made again" in capsys.readouterr().err

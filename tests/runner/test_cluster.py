@@ -73,6 +73,6 @@ def test_a_grid_outlives_a_node_and_equals_a_serial_run(tmp_path, small, monkeyp
 
 def test_with_no_address_a_cluster_is_started_and_stopped(small, monkeypatch):
     monkeypatch.delenv("RAY_ADDRESS", raising=False)
-    for executor in ("local", "ray"):
-        cbirbench.run(["dsh"], **small, executor=executor, out=executor)
+    for executor in ("ray", "local"):  # the masks' size is new to the cache, which the node shares with this process
+        cbirbench.run(["dsh", "sre-cbir:mask_size=24"], **small, executor=executor, out=executor)
     assert stored_codes("ray") == stored_codes("local") and not ray.is_initialized()

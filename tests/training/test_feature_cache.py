@@ -10,9 +10,9 @@ import pytest
 from PIL import Image
 
 import cbirbench
+from cbirbench.io import segments
 from cbirbench.io.digests import digest
 from cbirbench.results.store import Store
-from cbirbench.training import segments
 from cbirbench.training.extraction import Extractor
 from cbirbench.training.half import has_bf16_kernels
 from support import picture, stored_codes
@@ -66,8 +66,11 @@ def squares(numbers, asked, stop_at=None):
             asked.append(number)
             yield np.array([[number**2]], np.float32)
 
-    places = segments.completed(Path("features").absolute(), numbers.astype("S"), lambda count: compute)
-    return np.asarray(segments.FeatureRows(places, np.arange(len(numbers))))[:, 0]
+    def write(rows, segment):
+        segments.write_floats(compute(rows), segment / "features")
+
+    places = segments.completed(Path("features").absolute(), numbers.astype("S"), lambda missing: write)
+    return np.asarray(segments.FloatRows(places, "features", np.arange(len(numbers))))[:, 0]
 
 
 def test_an_interruption_or_a_damaged_file_costs_one_segment(monkeypatch):

@@ -71,7 +71,7 @@ class PreparedDataset:
 
     @cached_property
     def channels(self) -> int:
-        return max(self.images.facts(self.image_size).channels) if self.has_images else 0
+        return max(self.images.facts().channels) if self.has_images else 0
 
     @cached_property
     def has_mask(self) -> np.ndarray:
@@ -156,11 +156,12 @@ def prepare(
 ) -> PreparedDataset:
     """Decode what is not yet cached, and settle which images belong together.
 
+    With an `image_size` of 0, no pixels are stored, and with None the size is the dataset's.
     Only a listing without images uses `identical`, which has equal numbers for the items that are known to be copies.
     """
     images = ImageCache(listing.items if listing.has_images else [])
     if listing.has_images:
-        size = image_size or dataset.image_size or images.natural_size()
+        size = (dataset.image_size or images.natural_size()) if image_size is None else image_size
         facts = images.facts(size)
     else:
         size, facts = 0, _facts_without_images(len(listing.items), identical)

@@ -3,8 +3,9 @@
 import hashlib
 import json
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 import xxhash
 
@@ -13,6 +14,7 @@ from cbirbench.io.console import log
 from cbirbench.io.files import is_read_only, lock_for, remove, replacing
 
 CHECKSUMS = "checksums.json"
+_VALUE = "value.json"
 
 # Files that this process has already read in full, with their size and times at that moment.
 _checked: dict[tuple[Path, int, int, int], str] = {}
@@ -63,6 +65,14 @@ def cached_folder(folder: Path, fill: Callable[[Path], object], needed: Sequence
             fill(draft)
             write_checksums(draft)
     return folder
+
+
+def cached_value(folder: Path, work_out: Callable[[Path | None], Any]) -> Any:
+    """A value that JSON can hold. `work_out` is given a folder for temporary files, unless the cache is read-only."""
+    with suppress(ReadOnlyCache):
+        cached_folder(folder, lambda draft: (draft / _VALUE).write_text(json.dumps(work_out(draft))))
+        return json.loads((folder / _VALUE).read_bytes())
+    return work_out(None)
 
 
 @contextmanager

@@ -10,8 +10,6 @@ from cbirbench.data.prepared import PreparedDataset
 from cbirbench.runner.listing import prepare_for
 from cbirbench.training.embeddings import Embeddings
 
-_SIDE = 16  # images are decoded only to find their copies and patients, which no size affects
-
 
 @dataclass(frozen=True)
 class PublishedEmbeddings:
@@ -25,7 +23,7 @@ def prepare_with(config: Config, dataset: Dataset, listing: Listing) -> tuple[Pr
     """All the files are read first, since a row that is repeated in any of them decides the splits of all."""
     matrices = [CheckedMatrix.of(matrix, listing) for matrix in named_matrices(config.embeddings)]
     identical = None if listing.has_images else identical_rows(matrices)
-    return prepare_for(config, dataset, listing, _SIDE, identical), matrices
+    return prepare_for(config, dataset, listing, 0, identical), matrices
 
 
 def backbones_of(config: Config, matrices: list[CheckedMatrix]) -> list[Embeddings]:

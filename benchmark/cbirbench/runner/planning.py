@@ -197,9 +197,9 @@ def data_and_backbones(
     if given.embeddings:
         data, matrices = prepare_with(given, dataset, listing)
         return data, backbones_of(given, matrices)
-    weights: Weights = NoModel.named()
-    if given.needs_a_model:
-        weights = find_weights(given.backbone, given.weights, given.depths, given.average, given.readout, registry)
+    if not given.needs_a_model:
+        return prepare_for(given, dataset, listing, 0), [NoModel.named()]
+    weights = find_weights(given.backbone, given.weights, given.depths, given.average, given.readout, registry)
     return prepare_for(given, dataset, listing, given.image_size or weights.image_size), [weights]
 
 
@@ -208,7 +208,7 @@ def _protocol(config: Config, dataset: Dataset, data: PreparedDataset, weights: 
     for setting in fields(ProtocolSettings):
         value = getattr(config, setting.name)
         settings[setting.name] = getattr(dataset, setting.name, None) if value is None else value
-    settings |= {"image_size": data.image_size if weights.has_model else 0, "readout": weights.readout}
+    settings |= {"image_size": data.image_size, "readout": weights.readout}
     if config.protocol == "frozen":
         settings["augment"] = "none"
     else:

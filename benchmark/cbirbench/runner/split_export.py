@@ -46,7 +46,7 @@ def split_rows(options: dict[str, Any]) -> list[dict[str, Any]]:
 
             data = prepare_with(given, dataset, listing)[0]
         else:
-            data = prepare_for(given, dataset, listing, given.image_size)
+            data = prepare_for(given, dataset, listing, 0)
     name = given.split or split_names(data)[0]
     repeats = range(given.repeats or default_repeats(data, name))
     drawn = [make_split(data, name, repeat, validation=given.scored_on == "validation") for repeat in repeats]

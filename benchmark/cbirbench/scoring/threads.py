@@ -1,13 +1,19 @@
 """Spreading kernels that release the GIL over the cores."""
 
 import os
-from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cache
+from typing import TypeVar
+
+T = TypeVar("T")
+R = TypeVar("R")
 
 # Waking a thread costs about as much as this many elementary steps.
 _WORTH_A_THREAD = 500_000
+_CHUNK = 16  # inputs that `in_order` gives a thread at once
 _limit: int | None = None
 
 
@@ -50,3 +56,17 @@ def in_parallel(work: Callable[[slice], object], rows: int, steps_per_row: int) 
     work(mine)
     for future in futures:
         future.result()
+
+
+def in_order(work: Callable[[T], R], inputs: Sequence[T]) -> Iterator[R]:
+    """Results in order, from threads that never run far ahead of the reader."""
+    if not inputs:
+        return
+    waiting: deque[Future[list[R]]] = deque()
+    with ThreadPoolExecutor(thread_count()) as pool:
+        for start in range(0, len(inputs), _CHUNK):
+            waiting.append(pool.submit(list, map(work, inputs[start : start + _CHUNK])))
+            if len(waiting) > 2 * thread_count():
+                yield from waiting.popleft().result()
+        for future in waiting:
+            yield from future.result()

@@ -15,18 +15,19 @@ from cbirbench.io.cache import section_folder
 from cbirbench.io.checksums import ReadOnlyCache, cached_folder
 from cbirbench.io.console import counted, log
 from cbirbench.io.digests import digest
+from cbirbench.io.segments import FloatRows, Write, completed, located, write_floats
 from cbirbench.scoring.threads import cores
 from cbirbench.training.cpu import reusing_memory
 from cbirbench.training.devices import torch_threads
 from cbirbench.training.extraction import Extractor, pooled, usable_precision
 from cbirbench.training.loading import as_tensor
-from cbirbench.training.segments import Compute, FeatureRows, completed, located
 from cbirbench.training.stopwatch import Stopwatch
 from cbirbench.training.weights import Weights
 
 _VERSION = 3  # raise it with any change to how features are computed or stored
 _SAMPLE, _SAMPLE_SECONDS = 256, 5.0
 _MAPS_POOLED_AT_ONCE = 16
+_FILE = "features"
 
 # The seconds per image that this process measured, and that a read-only cache could not keep.
 _unsaved_timings: dict[Path, float] = {}
@@ -42,7 +43,7 @@ def cached_features(
     stored = View("mean-std") if view.pooling == "mean" else view  # one pass serves both
     job = _Job(data, weights, stored, stopwatch, usable_precision(precision, stopwatch.device.type))
     places = completed(job.folder(stored), job.keys, job.start)
-    return FeatureRows(places, rows, mean_only=stored != view), job.seconds_per_image() * len(rows)
+    return FloatRows(places, _FILE, rows, first_only=stored != view), job.seconds_per_image() * len(rows)
 
 
 class _Job:
@@ -52,7 +53,7 @@ class _Job:
         self, data: PreparedDataset, weights: Weights, view: View, stopwatch: Stopwatch, precision: str
     ) -> None:
         self.data, self.weights, self.view, self.stopwatch, self.precision = data, weights, view, stopwatch, precision
-        self.keys = np.array(data.images.facts(data.image_size).pixels, "S")
+        self.keys = np.array(data.images.facts().pixels, "S")
         self.sample = min(_SAMPLE, 2 ** int(np.log2(len(data))))  # a dataset is timed again only if it has doubled
         self.timed_images, self.timed_seconds = 0, 0.0
 
@@ -60,12 +61,12 @@ class _Job:
         key = [_VERSION, self.data.image_size, self.weights.key, asdict(view), self.stopwatch.device.type]
         return section_folder("features") / digest([*key, self.precision])
 
-    def start(self, count: int) -> Compute:
+    def start(self, missing: np.ndarray) -> Write:
         maps = located(self.folder(View("map")), self.keys)
         if not len(maps.missing):
-            return lambda rows: self._from_maps(FeatureRows(maps, rows))
-        log(f"Running {self.weights.backbone} over {counted(count, 'image')}, once")
-        return self._computed
+            return lambda rows, segment: write_floats(self._from_maps(FloatRows(maps, _FILE, rows)), segment / _FILE)
+        log(f"Running {self.weights.backbone} over {counted(len(missing), 'image')}, once")
+        return lambda rows, segment: write_floats(self._computed(rows), segment / _FILE)
 
     def seconds_per_image(self) -> float:
         name = digest([self.stopwatch.hardware, self.stopwatch.shared, self.sample])

@@ -2,16 +2,20 @@
 
 import logging
 import os
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import cloudpickle
+import numpy as np
 
 from cbirbench.api.errors import InputError
-from cbirbench.data.pixels import ImageCache
+from cbirbench.data.pixels import ImageCache, Source
+from cbirbench.data.resizing import Resized
 from cbirbench.io.cache import cache_root
+from cbirbench.io.digests import array_digest
 from cbirbench.runner.executors.local import Executor, Worker
 from cbirbench.runner.single_run import execute
 from cbirbench.runner.spec import Failure, Outcome, Report, Resources, RunSpec
@@ -38,9 +42,14 @@ class _FileServer:
 
     def __init__(self, cache: str) -> None:
         os.environ["CBIRBENCH_CACHE"] = cache
+        self.datasets: dict[str, ImageCache] = {}
 
-    def decoded(self, images: bytes, size: int) -> list[Path]:
-        return sorted(cloudpickle.loads(images).sized(size).iterdir())
+    def open(self, name: str, images: bytes, size: int) -> None:
+        self.datasets[name] = cloudpickle.loads(images)
+        self.stored(name, size, np.arange(0))  # decodes them at this size, if nothing has yet
+
+    def stored(self, name: str, size: int, rows: np.ndarray) -> list[Resized]:
+        return self.datasets[name].stored(size, rows)
 
     def read(self, file: Path, offset: int) -> bytes:
         with file.open("rb") as handle:
@@ -54,16 +63,21 @@ def _copy(source: Any, theirs: Path, mine: Path) -> None:
             handle.write(chunk)
 
 
-def _fetch_images(source: Any, images: bytes, size: int, folder: Path) -> None:
-    for file in ray.get(source.decoded.remote(images, size)):
-        _copy(source, file, folder / file.name)
+def _fetch_images(source: Any, name: str, images: bytes, size: int) -> Source:
+    def read(rows: np.ndarray) -> Iterator[Resized]:
+        step = max(1, _CHUNK // (4 * size**2))  # an image and its mask have four channels at most
+        for start in range(0, len(rows), step):
+            yield from ray.get(source.stored.remote(name, size, rows[start : start + step]))
+
+    ray.get(source.open.remote(name, images, size))
+    return read
 
 
 @ray.remote(max_retries=_RETRIES, max_calls=0)
 def _execute(request: bytes, source: Any) -> Outcome | Failure:
     spec, resources, weights = cloudpickle.loads(request)
     images: ImageCache = spec.data.images
-    images.fetch = partial(_fetch_images, source, cloudpickle.dumps(images))
+    images.fetch = partial(_fetch_images, source, array_digest(images.keys), cloudpickle.dumps(images))
     if spec.codes is None:
         spec.weights.keep(partial(_copy, source, weights))
     shared = resources.device == "cpu" and resources.threads < cores()
