@@ -164,6 +164,12 @@ def test_busi(server, monkeypatch):
     assert np.count_nonzero(data.images.masks(32, np.arange(3))[:], axis=(1, 2, 3)).tolist() == [256, 128, 0]
 
 
+def test_the_published_repeats_of_a_busi_scan_are_one_group(tmp_path):
+    names = ["benign (1)", "benign (20)", "benign (318)", "benign (433)", "malignant (145)", "normal (3)"]
+    data = prepared("busi", unpacked(tmp_path, images([f"{name.split()[0]}/{name}.png" for name in names], "PNG")))
+    assert data.groups.tolist() == [0, 1, 0, 3, 3, 5] and "It has no patient ids" in data.notes[1]
+
+
 def test_brain_cheng_as_image_files_has_folds_and_no_patients(tmp_path):
     unpacked(tmp_path, {f"{kind}/{n}.png": b"" for kind in ("images", "masks") for n in range(1, 3065)})
     listing = BrainCheng().listing(tmp_path)
