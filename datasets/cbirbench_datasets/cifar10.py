@@ -57,7 +57,7 @@ class Cifar10(PublicDataset):
     """60,000 photographs of 32 x 32 in 10 classes: not medical, but the hashing papers' usual test."""
 
     citation = "Krizhevsky, Learning Multiple Layers of Features from Tiny Images, 2009"
-    licence = "none is stated"
+    licence = "none is known"
     image_size = 64
     augment = "flip"
     official_size = 60_000

@@ -39,7 +39,7 @@ class Odir(PublicDataset):
     """6,392 fundus photographs of 3,358 patients, each with one or more of the patient's 8 findings."""
 
     citation = "Peking University and Shanggong Medical Technology, Ocular Disease Intelligent Recognition, 2019"
-    licence = "none is stated"
+    licence = "none is known"
     image_size = 224
     augment = "flip"
     official_size = 6392

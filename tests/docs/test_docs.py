@@ -61,8 +61,8 @@ def test_the_methods_table_is_in_step_with_the_registry():
 
 
 def test_the_datasets_table_is_in_step_with_the_registry():
-    text = (DOCS / "data.md").read_text("utf-8")
-    for dataset in built_in("dataset"):
+    text = (DOCS / "datasets.md").read_text("utf-8")
+    for dataset in (dataset for dataset in built_in("dataset") if not dataset.variant_of):
         assert re.search(rf"\| `{dataset.name}` \|.*\| {dataset.image_size} px, `?{dataset.augment}(?!-)", text)
 
 
