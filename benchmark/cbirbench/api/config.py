@@ -69,7 +69,9 @@ class Config(ProtocolSettings):
     dataset: Any = option(None, BOARD, "Default: the small built-in one.", "NAME|FOLDER|FILE.csv", repeatable=True)
     data_dir: Path | None = option(None, WORK, "A copy of a named dataset that is already on disk.", "DIR")
     split: str | None = option(
-        None, BOARD, "given, official, random, folds, held-out, unseen-classes, or the dataset's own."
+        None,
+        BOARD,
+        "given, official, random, folds, held-out, unseen-classes, leave-one-group-out, or a dataset's own.",
     )
     test_site: str | None = option(None, BOARD, "Take the queries from this hospital or clinic, and nothing else.")
     group_from: str | None = option(

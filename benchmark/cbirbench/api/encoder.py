@@ -77,6 +77,8 @@ class Encoder(Component, ABC):
     kind = "encoder"
     uses_bits: ClassVar[bool] = True
     """False if the codes have no length to choose: the method then runs once, whatever `--bits` says."""
+    needs_labels: ClassVar[bool] = True
+    """False if `fit` reads no label. If the method has a loss, the loss decides. It is not inherited."""
     stages: ClassVar[int] = 0
     """How many times `fit` calls `context.train`, for the progress bar."""
     gives: ClassVar[tuple[str, str] | None] = None

@@ -51,6 +51,8 @@ class Loss(Component, nn.Module):
     kind = "loss"
     multi_label: ClassVar[bool] = False
     """Whether the loss is defined for images with several labels."""
+    needs_labels: ClassVar[bool] = True
+    """False if the loss reads no label, so that it can run where none is given. It is not inherited."""
 
     def __init__(self, task: Task) -> None:
         super().__init__()

@@ -17,6 +17,7 @@ class Task:
     output_size: int | None = None
     has_images: bool = True  # false with embeddings, which give one vector an image, and neither pixels nor a map
     has_map: bool = True  # false if the readout is a vector with no map of its width, such as a projection
+    has_labels: bool = True  # if not, nothing trains on labels: every image that is fitted on has the label 0
 
     @property
     def outputs(self) -> int:

@@ -36,6 +36,16 @@ def linked_sets(rows: int, links: Iterable[tuple[int, int]]) -> list[list[int]]:
     return list(sets.values())
 
 
+def linked_numbers(one: np.ndarray, other: np.ndarray) -> np.ndarray:
+    """For each row, the first row that is connected to it. Each array holds the first row of the row's set."""
+    numbers = np.arange(len(one))
+    crossing = one != one[other]
+    links = np.unique(np.column_stack([one[crossing], one[other[crossing]]]), axis=0)
+    for rows in linked_sets(len(one), links.tolist()) if links.size else ():
+        numbers[rows] = rows[0]
+    return numbers[one]
+
+
 def _units(items: Sequence[Item], groupings: Sequence[np.ndarray], salt: str) -> list[tuple[list[int], Counter[str]]]:
     """The sets of rows that must stay together, shuffled, each with its count of every class."""
     links = []

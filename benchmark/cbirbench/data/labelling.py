@@ -9,11 +9,12 @@ import numpy as np
 
 from cbirbench.api.errors import InputError
 from cbirbench.data.prepared import PreparedDataset
+from cbirbench.data.split import GROUP_OUT
 from cbirbench.data.splits import make_split, split_names
 from cbirbench.io.digests import array_digest, digest
 
 CHECKED_REPEATS = 10
-_LATER_SPLITS = ("held-out", "leave-one-group-out")
+_LATER_SPLITS = ("held-out", GROUP_OUT)
 
 
 @dataclass(frozen=True, eq=False)

@@ -88,7 +88,7 @@ def counted_leaks(data: PreparedDataset, split: Split, name: str) -> Split:
 
 def described(data: PreparedDataset, split: Split) -> Split:
     """The split with the unit that it keeps apart, and with notes on the groups that it does not."""
-    copies = data.copies[split.queries]
+    copies = split.units if split.leaves_group_out else data.copies[split.queries]
     if data.groups is None:
         return replace(split, units=copies).noted(NO_GROUPS)
     groups, leaking = data.groups[split.queries], split.seen_in_queries(data.groups)
@@ -101,4 +101,5 @@ def described(data: PreparedDataset, split: Split) -> Split:
         split = split.noted(f"{(~has_group).sum():,} images have no group, so their patients may be on both sides.")
     if not split.keeps_apart(data.groups):
         return replace(split, units=copies)
-    return replace(split, unit=data.group_unit, units=np.where(has_group[split.queries], groups, copies))
+    units = split.units if split.leaves_group_out else np.where(has_group[split.queries], groups, copies)
+    return replace(split, unit=data.group_unit, units=units)

@@ -6,6 +6,9 @@ from functools import cached_property
 import numpy as np
 
 from cbirbench.io.digests import array_digest, digest
+from cbirbench.scoring.relevance import Membership
+
+GROUP_OUT = "leave-one-group-out"
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,23 +24,47 @@ class Split:
     units: np.ndarray = field(default_factory=lambda: np.empty(0, int))
 
     @cached_property
+    def leaves_group_out(self) -> bool:
+        """If so, nothing trains, the queries are the database, and each query's unit is left out of its ranking."""
+        return not self.train.size and np.array_equal(self.queries, self.database)
+
+    @property
+    def fitted_on(self) -> np.ndarray:
+        """The rows that an encoder is fitted on. If they are not training rows, it gets none of their labels."""
+        return self.database if self.leaves_group_out else self.train
+
+    @cached_property
     def digest(self) -> str:
-        return digest([array_digest(rows.astype("<i8")) for rows in (self.train, self.database, self.queries)])
+        arrays = [self.train, self.database, self.queries]
+        if self.leaves_group_out:  # the units decide the scores, however they are numbered
+            _, first, unit = np.unique(self.units, return_index=True, return_inverse=True)
+            arrays.append(first[unit])
+        return digest([array_digest(rows.astype("<i8")) for rows in arrays])
 
     @property
     def sides(self) -> np.ndarray:
         """The split in its stored form. For each row: 1 if it trains, plus 2 in the database, plus 4 as a query."""
-        sides = np.zeros(1 + max(self.train.max(), self.database.max(), self.queries.max()), np.uint8)
+        sides = np.zeros(1 + max(self.train.max(initial=0), self.database.max(), self.queries.max()), np.uint8)
         for bit, rows in ((1, self.train), (2, self.database), (4, self.queries)):
             sides[rows] += bit
         return sides
 
     @classmethod
-    def of(cls, sides: np.ndarray) -> "Split":
-        return cls(np.flatnonzero(sides & 1), np.flatnonzero(sides & 2), np.flatnonzero(sides & 4))
+    def of(cls, sides: np.ndarray, units: np.ndarray | None = None) -> "Split":
+        split = cls(np.flatnonzero(sides & 1), np.flatnonzero(sides & 2), np.flatnonzero(sides & 4))
+        return split if units is None else replace(split, units=units)
+
+    def left_out(self, order: np.ndarray | slice = slice(None)) -> Membership | None:
+        """The groups that are left out of their own queries' rankings, for a database that is indexed in `order`."""
+        if not self.leaves_group_out:
+            return None
+        numbers = np.unique(self.units, return_inverse=True)[1].astype(np.int32)
+        return Membership(numbers, numbers[order])
 
     def seen_in_queries(self, numbers: np.ndarray) -> np.ndarray:
         """A mask of the queries whose id in `numbers`, of a group or a copy, is also in training or the database."""
+        if self.leaves_group_out:
+            return np.zeros(len(self.queries), bool)
         return np.isin(numbers[self.queries], numbers[np.union1d(self.train, self.database)])
 
     def keeps_apart(self, groups: np.ndarray) -> bool:

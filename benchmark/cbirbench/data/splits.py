@@ -8,9 +8,10 @@ from cbirbench.api.dataset import Side
 from cbirbench.api.errors import InputError, unknown
 from cbirbench.data import leaks
 from cbirbench.data.folds import FEWEST_HELD_OUT, folds_of, given_folds, held_out
+from cbirbench.data.group_out import leave_one_group_out, no_validation
 from cbirbench.data.holdout import hold_out
 from cbirbench.data.prepared import PreparedDataset
-from cbirbench.data.split import Split
+from cbirbench.data.split import GROUP_OUT, Split
 from cbirbench.data.unseen_classes import FEWEST_CLASSES, with_unseen_classes
 from cbirbench.data.validation import validation_within
 from cbirbench.io.console import listed_briefly
@@ -22,9 +23,9 @@ VALIDATION_SHARE = 0.2
 def split_names(data: PreparedDataset) -> list[str]:
     """The splits that this dataset has. The first is its default."""
     if data.external:
-        names = split_names(data.external.home)
+        names = [name for name in split_names(data.external.home) if name != GROUP_OUT]
         return list(dict.fromkeys(["held-out", *names])) if data.external.site else names
-    names = ["random", "folds", "held-out", "unseen-classes", *data.shipped_splits]
+    names = ["random", "folds", "held-out", "unseen-classes", GROUP_OUT, *data.shipped_splits]
     if is_by_image(data, "random"):
         names.insert(0, "folds")
     if len(given_folds(data)) > 1 or any(item.part in ("test", "validation") for item in data.items):
@@ -47,7 +48,7 @@ def make_split(data: PreparedDataset, name: str, repeat: int, *, validation: boo
     split = _without_leaks(data, raw_split(data, name, repeat), name)
     if validation:
         split = validation_split(data, split, name, repeat)
-    if len(split.train) < 2 or len(data.classes_in(split.train)) < 2:
+    if name != GROUP_OUT and (len(split.train) < 2 or len(data.classes_in(split.train)) < 2):
         raise InputError(f"The training part of {data.title} needs images of at least two classes.")
     if not data.share_a_class(split.queries, split.database):
         raise InputError(
@@ -64,6 +65,8 @@ def make_split(data: PreparedDataset, name: str, repeat: int, *, validation: boo
 
 def raw_split(data: PreparedDataset, name: str, repeat: int) -> Split:
     """The split as it is given or drawn, before any leaking query is dropped."""
+    if name == GROUP_OUT and data.external:
+        raise InputError(f"--split {name} makes every image a query. Leave out --test-site and --test-dataset.")
     if name not in split_names(data):
         raise unknown(f"split of {data.title}", name, split_names(data))
     split = _drawn(_home(data), name, repeat)
@@ -84,6 +87,8 @@ def _drawn(data: PreparedDataset, name: str, repeat: int) -> Split:
     if name in data.shipped_splits:
         repeats = data.shipped_splits[name]
         return _from_mask(repeats[repeat % len(repeats)])
+    if name == GROUP_OUT:
+        return leave_one_group_out(data)
     has_groups = data.groups is not None or len(given_folds(data)) >= FEWEST_HELD_OUT  # given folds may be by patient
     if name == "held-out" or (name == "unseen-classes" and has_groups):
         return held_out(folds_of(data, FEWEST_HELD_OUT), repeat)
@@ -96,6 +101,8 @@ def _drawn(data: PreparedDataset, name: str, repeat: int) -> Split:
 
 def validation_split(data: PreparedDataset, test: Split, name: str, repeat: int) -> Split:
     """The given validation part, minus what it shares with the test part, or else a piece of the training part."""
+    if name == GROUP_OUT:
+        raise no_validation()
     if name in ("held-out", "unseen-classes") and name not in data.shipped_splits:
         return validation_within(data, test.train, repeat, name == "unseen-classes")
     notes = []
@@ -120,6 +127,8 @@ def validation_split(data: PreparedDataset, test: Split, name: str, repeat: int)
 
 
 def _without_leaks(data: PreparedDataset, split: Split, name: str) -> Split:
+    if name == GROUP_OUT:
+        return leaks.described(data, split)
     by_image = is_by_image(data, name)
     if name in ("official", *data.published_splits) or (by_image and name in data.shipped_splits):
         return leaks.counted_leaks(data, split, name)

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from itertools import chain
 
 import numpy as np
 
@@ -13,26 +12,31 @@ from cbirbench.data.prepared import PreparedDataset
 from cbirbench.data.split import Split
 from cbirbench.data.unseen_classes import FEWEST_CLASSES, with_unseen_classes
 
-_SEEN_CLASSES = "Too few classes train for half of them to be kept out again, so validation searches for all of them."
+_SEEN_CLASSES = "Too few classes or groups train for classes to be kept out again, so validation uses them all."
 
 
 def validation_within(data: PreparedDataset, train: np.ndarray, repeat: int, unseen_classes: bool) -> Split:
     """A training part divided again into training, database and queries. The first division that can be scored."""
     part = data.subset(train)
-    classes = [data.classes[number] for number in data.classes_in(train)]
-    by_site = _by_site(part, repeat) if data.external and data.external.site else ()
-    for split in chain(by_site, _by_fold(part, repeat)):
-        if unseen_classes and len(classes) >= FEWEST_CLASSES:
-            split = with_unseen_classes(part, split, classes, f"validation classes {repeat}")
-        elif unseen_classes:
-            split = split.noted(_SEEN_CLASSES)
+    for split in _divisions(data, part, repeat, unseen_classes):
         split = _apart(part, split)
-        if len(part.classes_in(split.train)) > 1 and part.share_a_class(split.queries, split.database):
+        searched = np.intersect1d(part.classes_in(split.queries), part.classes_in(split.database))
+        if len(part.classes_in(split.train)) > 1 and len(searched) > 1:
             return leaks.described(data, split.among(train))
     raise InputError(
         f"The training part of {data.title} is too small to be divided again into training, database and queries, "
         "so there is no validation data. Leave out --tune, or in a sweep give --score-on test, or use --split folds."
     )
+
+
+def _divisions(data: PreparedDataset, part: PreparedDataset, repeat: int, unseen_classes: bool) -> Iterator[Split]:
+    """Those that are most like the test split come first."""
+    splits = [*_by_site(part, repeat)] if data.external and data.external.site else []
+    splits += _by_fold(part, repeat)
+    classes = [part.classes[number] for number in part.classes_in(np.arange(len(part)))]
+    if unseen_classes and len(classes) >= FEWEST_CLASSES:
+        yield from (with_unseen_classes(part, split, classes, f"validation classes {repeat}") for split in splits)
+    yield from (split.noted(_SEEN_CLASSES) if unseen_classes else split for split in splits)
 
 
 def _by_fold(part: PreparedDataset, repeat: int) -> Iterator[Split]:
@@ -50,6 +54,7 @@ def _by_site(part: PreparedDataset, repeat: int) -> Iterator[Split]:
         if len(queries) <= len(rest) and len(part.classes_in(queries)) == classes:
             for split in _by_fold(part.subset(rest), repeat):
                 yield replace(split.among(rest), queries=queries).noted("Another site gives the validation queries.")
+            return
 
 
 def _apart(part: PreparedDataset, split: Split) -> Split:

@@ -57,7 +57,15 @@ class Recipe:
         values = self.parameters(task)
         return self._configured(self.method.encoder, values), self._configured(self.components["index"], values)
 
+    @property
+    def needs_labels(self) -> bool:
+        """A subclass may read labels where its base does not, so only a class's own word counts."""
+        losses = [component for component in self.components.values() if component.kind == "loss"]
+        return any(vars(component).get("needs_labels", True) for component in losses or [self.method.encoder])
+
     def declines(self, task: Task) -> str | None:
+        if self.needs_labels and not task.has_labels:
+            return "it learns from labels, and this split has no training part. Give it --split held-out"
         reasons = (component.declines(its_task) for component, its_task in self._configured_components(task))
         return next(filter(None, reasons), None)
 

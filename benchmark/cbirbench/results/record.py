@@ -186,7 +186,7 @@ class Record:
 
     @cached_property
     def split(self) -> Split:
-        return Split.of(self.sides)
+        return Split.of(self.sides, self.scores.by_query.groups)
 
     def with_by_query(self, by_query: ByQuery) -> "Record":
         return replace(self, scores=replace(self.scores, by_query=by_query))

@@ -10,6 +10,7 @@ import numpy as np
 from cbirbench.api.codes import BinaryCodes
 from cbirbench.api.errors import InputError
 from cbirbench.data.labelling import Labelling, known_splits
+from cbirbench.data.split import GROUP_OUT
 from cbirbench.io.digests import digest
 from cbirbench.registry.plugins import Registry
 from cbirbench.results.damage import DAMAGE
@@ -22,6 +23,7 @@ from cbirbench.scoring.health import code_health
 from cbirbench.scoring.metrics import Evaluation, evaluate
 from cbirbench.scoring.relevance import Relevance, over_classes
 from cbirbench.scoring.threads import cores, limit_threads
+from cbirbench.scoring.totals import scored_queries
 
 _TOLERANCE = 1e-6  # values by query are stored as float32
 # A record need not state a metric that the core gained after it was made, but no table can do without these.
@@ -116,7 +118,9 @@ def scores_digest(record: Record) -> str:
 def _check_split(record: Record, labelling: Labelling, checksums: Mapping[str, Any] | None) -> bool:
     """Whether its labels and split could be compared with a built-in dataset's."""
     inputs, split = record.inputs, record.split
-    if split.digest != inputs.split_digest or (record.sides > 4).any():  # a query is on no other side
+    # In any other split, a query is on no other side.
+    fits_its_name = split.leaves_group_out if inputs.split == GROUP_OUT else not (record.sides > 4).any()
+    if split.digest != inputs.split_digest or not fits_its_name:
         raise _Mismatch("its rows are not those of its split")
     if inputs.split == "held-out" and not split.has_three_sides(labelling.groups):
         raise _Mismatch("its split is held-out, but a group or an image is on two sides")
@@ -152,7 +156,7 @@ def _as_first_of_each(groups: np.ndarray, values: np.ndarray) -> np.ndarray:
 def _check_scores(published: Record, labelling: Labelling) -> Record:
     split, labels = published.split, labelling.labels
     _check_contents(published)
-    relevance = Relevance(labels[split.queries], labels[split.database], len(labelling.classes))
+    relevance = Relevance(labels[split.queries], labels[split.database], len(labelling.classes), split.left_out())
     if published.codes:
         index = HammingIndex()
         index.build(published.codes[1])
@@ -247,15 +251,12 @@ def _check_by_class(record: Record, derived: Evaluation, source: str) -> None:
 def _from_scores_by_query(record: Record, relevance: Relevance) -> Evaluation:
     """What labels and scores by query give, which is less than codes do."""
     by_query, metrics = record.scores.by_query, record.scores.metrics
-    if relevance.multi_label:
-        scored = relevance.queries[:, relevance.database.any(axis=0)].any(axis=1)
-    else:
-        scored = np.isin(relevance.queries, relevance.database)
+    scored = scored_queries(relevance)
     plain = by_query.select([name for name in by_query.names if name == "map" or "@" in name])
     if (np.isnan(plain) == scored).any() or np.nanmin(plain) < 0 or np.nanmax(plain) > 1 + _TOLERANCE:
         raise _Mismatch("a query's score is missing, or is not from 0 to 1")
-    counts = {"queries": scored.sum(), "queries_left_out": (~scored).sum(), "database_size": len(relevance.database)}
-    derived = Evaluation(np.asarray(scored), {"chance": metrics["chance"], **counts})
+    counts = {"queries": scored.sum(), "queries_left_out": (~scored).sum(), "database_size": relevance.database_size}
+    derived = Evaluation(scored, {"chance": metrics["chance"], **counts})
     for name in record.scores.by_class.keys() & set(by_query.names):
         if name.rpartition("-")[2] not in RATIOS:
             derived.by_class[name] = over_classes(by_query.select([name])[0], relevance.queries, relevance.classes)[0]

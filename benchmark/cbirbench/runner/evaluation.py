@@ -16,22 +16,24 @@ from cbirbench.scoring.metrics import Evaluation, evaluate
 from cbirbench.scoring.relevance import Relevance
 
 
-def _relevance(spec: RunSpec, database_rows: np.ndarray) -> Relevance:
-    labels = spec.data.labels
-    return Relevance(labels[spec.split.queries], labels[database_rows], len(spec.data.classes))
+def _relevance(spec: RunSpec, order: np.ndarray | slice = slice(None)) -> Relevance:
+    """For a database that is indexed in this order."""
+    labels, split = spec.data.labels, spec.split
+    database_rows = split.database[order]
+    return Relevance(labels[split.queries], labels[database_rows], len(spec.data.classes), split.left_out(order))
 
 
 def evaluate_codes(spec: RunSpec, queries: Codes, database: Codes) -> Evaluation:
     index = spec.recipe.configure(spec.task)[1]()
     if isinstance(index, ExactIndex):
         index.build(database)
-        return evaluate(index, queries, _relevance(spec, spec.split.database), spec.cutoffs, detailed=True)
+        return evaluate(index, queries, _relevance(spec), spec.cutoffs, detailed=True)
     # An approximate index cuts ties by row order, and rows sorted by id are sorted by class.
     order = np.random.default_rng(spec.inputs.repeat).permutation(len(database))
     exact = spec.recipe.exact_index()
     for built in (index, exact):
         built.build(database[order])
-    return evaluate_approximate(index, exact, queries, _relevance(spec, spec.split.database[order]), spec.cutoffs)
+    return evaluate_approximate(index, exact, queries, _relevance(spec, order), spec.cutoffs)
 
 
 def evaluate_inspection(spec: RunSpec, evaluation: Evaluation, inspection: Inspection, order: np.ndarray) -> None:
@@ -43,7 +45,7 @@ def evaluate_inspection(spec: RunSpec, evaluation: Evaluation, inspection: Inspe
         best = (inspection.class_scores == inspection.class_scores.max(axis=1, keepdims=True))[order]
         predictions = Predictions.of(best / best.sum(axis=1, keepdims=True))
         predictions = replace(predictions, classes=trained[predictions.classes])
-        evaluation.add_classifier("classifier", predictions, _relevance(spec, spec.split.database))
+        evaluation.add_classifier("classifier", predictions, _relevance(spec))
     known = data.has_mask[rows]
     if inspection.masks is not None and known.any():
         truths = data.images.masks(inspection.masks.shape[1], rows)

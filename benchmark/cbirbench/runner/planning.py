@@ -64,14 +64,15 @@ class BoardPlan:
         config, data, split = self.config, self.data, self.splits[repeat]
         task = Task(
             bits or 0,
-            classes=len(data.classes_in(split.train)),
-            train_size=len(split.train),
+            classes=1 if split.leaves_group_out else len(data.classes_in(split.train)),
+            train_size=len(split.fitted_on),
             feature_dim=self.weights.channels,
-            multi_label=data.multi_label,
+            multi_label=data.multi_label and not split.leaves_group_out,
             has_masks=bool(data.has_mask[split.train].any()) and self.weights.has_model,
             has_images=self.weights.has_model,
             has_map=self.weights.has_map,
             learning_rate=self.protocol.learning_rate,
+            has_labels=not split.leaves_group_out,
         )
         is_trial = bool(config.tune) and self.validation is None
         inputs = Inputs(
@@ -239,8 +240,9 @@ def _announce(board: BoardPlan) -> None:
     settings = [name for name in board.protocol.settings if name in board.protocol.stated]
     shown_options = ("split", "test_site", "repeats", "protocol", *settings)
     options = [f"{OPTIONS[name].flag} {getattr(config, name)}" for name in shown_options if getattr(config, name)]
+    trained = "no image trains" if split.leaves_group_out else f"{len(split.train):,} train"
     log(
         f"{data.title}: {len(data):,} images in {len(data.classes):,} classes ({classes})\n"
-        f"Split by {split.unit}: {len(split.train):,} train, {len(split.queries):,} are {config.scored_on} queries\n"
+        f"Split by {split.unit}: {trained}, {len(split.queries):,} are {config.scored_on} queries\n"
         f"{' '.join(options)} --device {config.device}"
     )

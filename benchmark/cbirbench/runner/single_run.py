@@ -29,7 +29,7 @@ from cbirbench.scoring.packing import sign_codes
 from cbirbench.scoring.threads import limit_threads
 from cbirbench.training.context import RunContext
 from cbirbench.training.devices import exact_float32, hardware, torch_threads
-from cbirbench.training.images import subset, training_subset
+from cbirbench.training.images import subset, training_subset, without_labels
 from cbirbench.training.seeding import own_randomness, seed_everything
 from cbirbench.training.stopwatch import Stopwatch
 
@@ -79,8 +79,10 @@ def _execute(spec: RunSpec, resources: Resources, checkpoints: Path | None, repo
     context.report = lambda stages: report(min(1.0, stages / max(1, encoder_class.stages)))
     # Rows sorted by id are sorted by class, which an encoder must not be able to read.
     shuffle = seed_everything(inputs.repeat).permutation
-    train_rows, database_rows, query_rows = map(shuffle, (split.train, split.database, split.queries))
+    train_rows, database_rows, query_rows = map(shuffle, (split.fitted_on, split.database, split.queries))
     train = training_subset(data, train_rows, spec.weights, clock, inputs.feature_precision)
+    if not spec.task.has_labels:
+        train = without_labels(train)
     database, queries = (
         subset(data, rows, spec.weights, clock, inputs.feature_precision) for rows in (database_rows, query_rows)
     )

@@ -5,6 +5,7 @@ from functools import partial
 
 import numpy as np
 
+from cbirbench.api.errors import RunError
 from cbirbench.api.images import Images, Rows, TrainingImages, View
 from cbirbench.data.prepared import PreparedDataset
 from cbirbench.training.embeddings import Embeddings
@@ -78,3 +79,12 @@ def training_subset(
     labels = labels[:, present] if data.multi_label else np.searchsorted(present, labels)
     has_mask = data.has_mask[rows] & (not isinstance(weights, Embeddings))
     return TrainingSubset(subset(data, rows, weights, stopwatch, precision), labels, has_mask, masks)
+
+
+def without_labels(images: Images) -> TrainingImages:
+    """The same images as one class, with no masks. An encoder that does read labels learns nothing from these."""
+
+    def masks(size: int | None) -> Rows:
+        raise RunError("this split gives no masks, since the images that are fitted on are also the queries")
+
+    return TrainingSubset(images, np.zeros(len(images), np.int64), np.zeros(len(images), bool), masks)

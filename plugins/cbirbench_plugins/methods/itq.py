@@ -33,6 +33,7 @@ class ITQ(ShallowEncoder):
     """The top principal axes of the pretrained features, rotated towards the corners of the cube."""
 
     reads_blocks = True
+    needs_labels = False
     iterations = param(50, "rounds of rotation", low=0)
 
     @classmethod

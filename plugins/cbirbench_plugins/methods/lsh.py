@@ -13,6 +13,7 @@ class LSH(ShallowEncoder):
     """Random hyperplanes through the mean of the pretrained features."""
 
     reads_blocks = True
+    needs_labels = False
 
     def learn(self, features: Rows, labels: np.ndarray, context: Context) -> dict[str, np.ndarray]:
         planes = np.random.default_rng(context.seed).standard_normal((features.shape[1], context.task.bits))

@@ -11,6 +11,7 @@ class Pretrained(Encoder):
     """The pretrained backbone's readout, as it is."""
 
     uses_bits = False
+    needs_labels = False
 
     def fit(self, train: TrainingImages, context: Context) -> None:
         """There is nothing to learn."""
