@@ -38,6 +38,7 @@ from .api.method import Method as Method
 from .api.suite import Suite as Suite
 from .api.task import Task as Task
 from .authoring.contract import check as check
+from .data.archives import unpacked as unpacked
 from .data.array_files import StoredArray as StoredArray
 from .data.array_files import arrays_in as arrays_in
 from .data.downloads import Download as Download
@@ -46,9 +47,11 @@ from .data.downloads import download_from_kaggle as download_from_kaggle
 from .data.downloads import is_downloaded as is_downloaded
 from .data.formats import image_id as image_id
 from .data.formats import is_image as is_image
-from .data.spreadsheets import NoHeader as NoHeader
-from .data.spreadsheets import Spreadsheet as Spreadsheet
+from .data.spreadsheets import Column as Column
+from .data.spreadsheets import Sheet as Sheet
+from .data.spreadsheets import read_sheet as read_sheet
 from .data.spreadsheets import read_table as read_table
+from .data.text_files import read_text as read_text
 from .registry.indexes import create_index as create_index
 from .registry.indexes import score as score
 from .reports.differences import Comparison as Comparison

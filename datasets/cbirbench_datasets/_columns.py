@@ -1,14 +1,11 @@
-"""Recognising a sheet's columns of patients and of parts, whatever they are called."""
+"""Recognising a sheet's columns of patients, whatever they are called."""
 
 import re
-from collections import Counter
-from collections.abc import Sequence
+import shlex
+from collections.abc import Collection, Sequence
 
-from cbirbench import UNITS, Grouping
-from cbirbench_datasets._names import check_one_spelling, part_named
-
-Column = tuple[str, list[str]]
-"""A column's name, and its cells."""
+from cbirbench import UNITS, Column, Grouping, InputError, Sheet
+from cbirbench_datasets._names import check_one_spelling, has_lost_digits, whole_number
 
 _ID = "id|no|nr|num|number|name|code|uid|key|identifier|barcode"
 _FILLER = f"{_ID}|anon|anonymous|anonymi[sz]ed|deidentified|pseudo|pseudonym|hash|hashed|unique|instance|submitter"
@@ -17,7 +14,6 @@ _GROUP_COLUMN = re.compile(rf"(?:{_FILLER})*(?P<word>{'|'.join(_UNITS)})s?(?:{_F
 _PATIENT_COLUMN = re.compile(rf".*(patient|subject|participant)({_ID})")  # after any prefix
 # Alone, these words more often head a description, such as the kind of lesion or of scan, than an id.
 _NEED_AN_ID = {"study", "lesion", "specimen", "visit", "series", "scan", "volume"}
-_PART_COLUMNS = ("set", "subset", "partition")
 _NAME_COLUMN = re.compile(r"(image|img|file|sample|tile|patch)?(id|name|path|filename)|file|img")
 
 
@@ -38,40 +34,68 @@ def unit_of(column: str) -> str | None:
 
 def column_of_names(columns: Sequence[Column]) -> Column | None:
     """The column that names each row, in a sheet that has none called `image`. One without repeats comes first."""
-    found = [column for column in columns if _NAME_COLUMN.fullmatch(letters_of(column[0]))]
-    return max(found, key=lambda column: len(set(column[1])), default=None)
+    found = [column for column in columns if _NAME_COLUMN.fullmatch(letters_of(column.name))]
+    return max(found, key=lambda column: len(set(column.cells)), default=None)
 
 
-def groupings_in(columns: Sequence[Column], ids: Sequence[str], sheet: object, chosen: str | None) -> list[Grouping]:
+def is_group_column(column: Column, chosen: str) -> bool:
+    return bool(unit_of(column.name)) or _is_chosen(column.name, chosen)
+
+
+def _is_chosen(name: str, chosen: str) -> bool:
+    return bool(chosen) and letters_of(name) == letters_of(chosen)
+
+
+def groupings_in(columns: Sequence[Column], ids: Sequence[str], origin: object, chosen: str) -> list[Grouping]:
     """One for each column of groups, and for any that the user has `chosen`. Cells are in the order of `ids`."""
     groupings = []
-    for name, cells in columns:
-        unit, is_chosen = unit_of(name), chosen is not None and letters_of(name) == letters_of(chosen)
-        if unit or is_chosen:
-            spellings = _one_spelling(cells)
-            groups = {id: spellings[cell] for id, cell in zip(ids, cells, strict=True) if cell}
-            check_one_spelling(groups.values(), "groups", sheet)
-            groupings.append(Grouping("sheet", f"the column {name}", groups, unit or "group", name, is_chosen))
+    for name, cells in (column for column in columns if is_group_column(column, chosen)):
+        spellings = one_spelling(cells)
+        if rounded := next(filter(has_lost_digits, spellings), None):
+            raise InputError(
+                f"In {origin}, the column {name} holds '{rounded}', a number that a spreadsheet has rounded, so "
+                "different ids may look the same. Export it again, with that column formatted as text."
+            )
+        groups = {id: spellings[cell] for id, cell in zip(ids, cells, strict=True) if cell}
+        check_one_spelling(groups.values(), "groups", origin)
+        unit = unit_of(name) or "group"
+        groupings.append(Grouping("sheet", f"the column {name}", groups, unit, name, _is_chosen(name, chosen)))
     return groupings
 
 
-def _one_spelling(cells: Sequence[str]) -> dict[str, str]:
+def sheet_groupings(
+    sheet: Sheet, free: Collection[str], ids: Sequence[str], chosen: str, labelled: bool
+) -> list[Grouping]:
+    """From the columns named in `free`, and the chosen one.
+
+    An empty cell may mean "the same as above", as merged cells do, and then a patient would be split. So it is refused
+    unless the user chose the column.
+    """
+    columns = [column for column in sheet.columns if column.name in free or _is_chosen(column.name, chosen)]
+    groupings = groupings_in(columns, ids, sheet.origin, chosen)
+    filled = [grouping for grouping in groupings if grouping.groups]
+    if chosen and not any(grouping.chosen for grouping in filled):
+        advice = " To split with no groups, give --group-from none." if chosen == "none" else ""
+        raise InputError(f"--columns group={chosen}: {sheet.origin} has no such column, or it is empty.{advice}")
+    if labelled and filled and not chosen:
+        of_patients = [grouping for grouping in filled if grouping.unit == "patient"] or filled
+        known, name = set[str]().union(*(grouping.groups for grouping in of_patients)), of_patients[0].column
+        if len(known) < len(ids):
+            raise sheet.error(
+                next(row for row, id in enumerate(ids) if id not in known),
+                f"`{name}` is empty. Fill it in on every row. If an empty cell means that the image belongs "
+                f"with no other, give --columns {shlex.quote(f'group={name}')}",
+            )
+    return groupings
+
+
+def one_spelling(cells: Sequence[str]) -> dict[str, str]:
     """Merged sheets may write one id as 7, 7.0 and 007. A lone pair such as 7 and 007 is kept as two ids."""
     first: dict[str, str] = {}
     spellings = {}
     for cell in dict.fromkeys(cells):
-        number = re.fullmatch(r"0*(\d+)(\.0)?", cell)
-        spellings[cell] = first.setdefault(number[1] if number else cell, cell)
-    if len(spellings) - len(first) == 1 and not any(cell.endswith(".0") for cell in spellings):
+        number = whole_number(cell)
+        spellings[cell] = first.setdefault(number.lstrip("0") or "0" if number.isdecimal() else cell, cell)
+    if len(spellings) - len(first) == 1 and all(whole_number(cell) == cell for cell in spellings):
         return {cell: cell for cell in spellings}
     return spellings
-
-
-def holds_parts(column: Column) -> bool:
-    """Whether it says which images train and which test: by most of its cells, or by its name and some of them."""
-    name, cells = column
-    counts = Counter(map(part_named, filter(None, cells)))
-    others = counts.pop(None, 0)
-    if letters_of(name) in _PART_COLUMNS:
-        return bool(counts)
-    return "train" in counts and len(counts) > 1 and counts.total() > others

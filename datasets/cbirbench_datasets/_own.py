@@ -18,16 +18,17 @@ class OwnDataset(Dataset):
         return f"{self.path.name}/" if self.path.is_dir() else f"{self.path.parent.name}/{self.path.name}"
 
     def listing(self, data_dir: Path | None) -> Listing:
-        self.refuse(data_dir)
-        return self.read()
+        return self.read(data_dir)
 
-    @staticmethod
-    def refuse(data_dir: Path | None) -> None:
-        if data_dir is not None:
-            raise InputError("--data-dir is for named datasets. With a folder or a manifest, leave it out.")
+    def listing_without_images(self, data_dir: Path | None) -> Listing:
+        return self.read(data_dir, needs_images=False)
 
-    def listing_for_search(self) -> Listing:
-        return self.read(labelled=False)
+    def listing_for_search(self, data_dir: Path | None = None) -> Listing:
+        return self.read(data_dir, labelled=False)
 
     @abstractmethod
-    def read(self, labelled: bool = True) -> Listing: ...
+    def read(self, data_dir: Path | None = None, labelled: bool = True, needs_images: bool = True) -> Listing: ...
+
+    def refuse(self, data_dir: Path | None) -> None:
+        if data_dir is not None:
+            raise InputError(f"--data-dir is for a sheet or a named dataset. {self.path} holds its own images.")

@@ -7,11 +7,13 @@ from dataclasses import replace
 from pathlib import Path
 from posixpath import basename
 
-from cbirbench import InputError, Item, Layout, Listing, NoHeader, Spreadsheet, image_id, read_table
-from cbirbench_datasets._columns import groupings_in, holds_parts, letters_of
-from cbirbench_datasets._names import part_named
+from cbirbench import Column, InputError, Item, Layout, Listing, Sheet, image_id
+from cbirbench_datasets._columns import groupings_in, letters_of
+from cbirbench_datasets._roles import image_column, likely_image, open_sheet
+from cbirbench_datasets._sheet_splits import given_split
+from cbirbench_datasets._walking import is_hidden
 
-_IMAGE_COLUMNS = ("image", "image name", "image path", "filename", "file", "filepath", "path")
+_SUFFIXES = (".csv", ".tsv", ".xlsx")
 _LABEL_COLUMN = re.compile(r"(label|class|dx|diagnosis|category|target|findinglabel)(e?s|name)?")
 _MOST_INSIDE = 64  # more sheets than this inside the folders are each about one image
 
@@ -20,7 +22,8 @@ Cells = dict[str, dict[str, str]]
 
 
 def sheets_in(root: Path, pattern: str = "[!.]*") -> list[Path]:
-    return sorted(file for suffix in ("[cC][sS][vV]", "[tT][sS][vV]") for file in root.glob(f"{pattern}.{suffix}"))
+    files = root.glob(f"{pattern}.[cCtTxX][sSlL][vVsS]*")
+    return sorted(file for file in files if file.suffix.lower() in _SUFFIXES and not is_hidden(file.name))
 
 
 def with_sheets_beside(root: Path, listing: Listing, layout: Layout, labelled: bool) -> Listing:
@@ -36,19 +39,26 @@ def with_sheets_beside(root: Path, listing: Listing, layout: Layout, labelled: b
             _check_classes(root, sheet, own, items)
         for name, column in own.items():
             cells[next((seen for seen in cells if letters_of(seen) == letters_of(name)), name)] |= column
-    columns = [(name, [column.get(item.id, "") for item in items]) for name, column in cells.items()]
+    columns = [Column(name, [column.get(item.id, "") for item in items]) for name, column in cells.items()]
 
-    chosen = layout.columns.get("group")
+    chosen = layout.columns.get("group", "")
     groupings = groupings_in(columns, [item.id for item in items], root, chosen)
     if chosen and not any(grouping.chosen for grouping in groupings):
         raise InputError(f"--columns group={chosen}: no sheet in {root} lists these images and has that column.")
     listing = replace(listing, groupings=[*listing.groupings, *groupings])
-    parts = [column for column in columns if holds_parts(column) and all(map(part_named, column[1]))]
-    if len(parts) != 1 or any(item.part or item.fold for item in items):
+    if not labelled or any(item.part or item.fold for item in items):
         return listing
-    name, values = parts[0]
-    items = [replace(item, part=part_named(value)) for item, value in zip(items, values, strict=True)]
-    return replace(listing, items=items, notices=[*listing.notices, f"The column {name} gives the split."])
+    return _with_given_split(root, listing, columns, layout)
+
+
+def _with_given_split(root: Path, listing: Listing, columns: Sequence[Column], layout: Layout) -> Listing:
+    lines = [f"of {item.id}" for item in listing.items]
+    try:
+        split = given_split(Sheet(f"A sheet in {root}", lines, columns), layout.columns, (), repeats_images=False)
+    except InputError as error:
+        raise InputError(f"{error} To use no split of the sheet's, give --columns split=none,fold=none.") from None
+    items = [replace(item, **split.of_row(row)) for row, item in enumerate(listing.items)]
+    return replace(listing, items=items, notices=[*listing.notices, *split.notices])
 
 
 def _by_every_name(items: Sequence[Item]) -> dict[str, str]:
@@ -60,32 +70,26 @@ def _by_every_name(items: Sequence[Item]) -> dict[str, str]:
     return {name: id for name, id in names if counts[name] == 1} | {item.id: item.id for item in items}
 
 
-def _table_of(sheet: Path, may_ask: bool) -> Spreadsheet | None:
-    for column in _IMAGE_COLUMNS:
-        try:
-            return read_table(sheet, [column])
-        except NoHeader:
-            continue
-        except InputError as error:
-            if may_ask:
-                raise InputError(
-                    f"A sheet among the images may name their patients, but cannot be read: {error} "
-                    "To do without it, give --class-level 1."
-                ) from None
-            break
-    return None
-
-
-def _cells_of(sheet: Path, known: dict[str, str], may_ask: bool) -> Cells:
-    if (table := _table_of(sheet, may_ask)) is None:
+def _cells_of(file: Path, known: dict[str, str], may_ask: bool) -> Cells:
+    try:
+        sheet = open_sheet(file, {})
+        image = image_column(sheet, {}) or likely_image(sheet, {})
+    except InputError as error:
+        if not may_ask:
+            return {}
+        raise InputError(
+            f"A sheet among the images may name their patients, but cannot be read: {error} "
+            "To do without it, give --class-level 1."
+        ) from None
+    if image is None:
         return {}
-    ids = []
-    for place, row in enumerate(table.rows.values()):
-        names = image_id(next(iter(row.values())).replace("\\", "/")).split("/")
+    others, ids = [column for column in sheet.columns if column is not image], []
+    for row, path in enumerate(image.cells):
+        names = image_id(path.replace("\\", "/")).split("/")
         guesses = ["/".join(names[start:]) for start in range(len(names))]
-        guesses += [f"{label}/{names[-1]}" for label in (sheet.parent.name, *(c[place] for _, c in table.others))]
+        guesses += [f"{label}/{names[-1]}" for label in (file.parent.name, *(column.cells[row] for column in others))]
         ids.append(next((known[guess] for guess in guesses if guess in known), None))
-    return {name: {id: cell for id, cell in zip(ids, column, strict=True) if id} for name, column in table.others}
+    return {name: {id: cell for id, cell in zip(ids, cells, strict=True) if id} for name, cells in others}
 
 
 def _check_classes(root: Path, sheet: Path, cells: Cells, items: Sequence[Item]) -> None:

@@ -16,6 +16,10 @@ def composed(text: str) -> str:
     return unicodedata.normalize("NFC", text)
 
 
+def is_hidden(name: str) -> bool:
+    return name.startswith((".", "~$")) or name.lower() in _SYSTEM_NAMES
+
+
 def image_files(root: Path, skipped: Counter[str]) -> dict[str, Path]:
     """Files by their relative path. Whatever else is found is counted in `skipped`."""
     files = {}
@@ -32,7 +36,7 @@ def _walk(folder: Path, prefix: str, above: tuple[Path, ...], skipped: Counter[s
             entries = sorted(found, key=lambda entry: entry.name)
         for entry in entries:
             path, relative = folder / entry.name, prefix + composed(entry.name)
-            if entry.name.startswith(".") or entry.name.lower() in _SYSTEM_NAMES:
+            if is_hidden(entry.name):
                 skipped["hidden or system files and folders"] += 1
             elif not entry.is_dir():
                 if is_image(path):

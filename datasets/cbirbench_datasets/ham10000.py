@@ -49,7 +49,7 @@ class Ham10000(PublicDataset):
         sheet = next(root / name for name in _SHEETS if (root / name).exists())
         files = {file.stem: file for file in image_files(root, Counter()).values()}
         items = []
-        for line, row in read_table(sheet, ["image_id", "lesion_id", "dx"], ["dataset"]).rows.items():
+        for line, row in read_table(sheet, ["image_id", "lesion_id", "dx"], ["dataset"]).items():
             id = row["image_id"].removesuffix(".jpg")
             if id not in files:
                 raise InputError(f"{sheet}, line {line}: there is no image {id} in {root}. Unpack both parts there.")

@@ -96,7 +96,8 @@ def _label_names(labels: np.ndarray, classes: Sequence[str] | None, origin: str)
 
 
 class Arrays(OwnDataset):
-    def read(self, labelled: bool = True) -> Listing:
+    def read(self, data_dir: Path | None = None, labelled: bool = True, needs_images: bool = True) -> Listing:
+        self.refuse(data_dir)
         if self.layout != Layout():
             raise InputError(f"--columns and --class-level are for a sheet or a folder, and {self.path} holds arrays.")
         return read_medmnist(self.path, labelled=labelled)

@@ -26,7 +26,7 @@ _OF_PATIENTS = "The labels of odir are a patient's, not an eye's, so a healthy e
 def _findings_by_patient(sheet: Path) -> dict[str, tuple[str, ...]]:
     """A sheet may have a row for each patient, or the same row for each eye."""
     found: dict[str, tuple[str, ...]] = {}
-    for line, row in read_table(sheet, ["ID", *_FINDINGS]).rows.items():
+    for line, row in read_table(sheet, ["ID", *_FINDINGS]).items():
         if {row[column] for column in _FINDINGS} != {"0", "1"}:
             raise InputError(f"{sheet}, line {line}: the columns N to O must hold 0 or 1, and at least one 1.")
         findings = tuple(name for column, name in _FINDINGS.items() if row[column] == "1")

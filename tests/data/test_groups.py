@@ -100,6 +100,8 @@ def test_several_sheets_are_read_together_and_an_unreadable_one_asks():
     data = prepared("d")
     assert len(set(data.groups)) == 12 and sum(item.part == "test" for item in data.items) == 12
     Path("d/sheet.csv").write_text("\n".join([header, *lines[::3]]), "cp1252")
+    assert len(set(prepared("d").groups)) == 12
+    Path("d/sheet.csv").write_text("\n".join([header, *lines[::3]]).replace("é", '"', 1), "utf-8")
     with pytest.raises(cbirbench.InputError, match="may name their patients, but cannot be read"):
         prepared("d")
 
@@ -182,7 +184,11 @@ def test_columns_can_be_named(bench, flags):
     sheet = write_patients("d", "{i}.png", {"who": "{p}", "set": "other"})
     sheet.write_text(sheet.read_text().replace("image,label", "file,dx"))
     command = "run", "--methods", "lsh", *flags[2:], "--dataset", sheet, "--repeats", 3
-    for columns, cause in {"group=who": "--columns image=NAME", "who": "ROLE=NAME", "grop=who": "'group'"}.items():
+    for columns, cause in {
+        "group=who": "--columns image=file,label=dx,group=who",
+        "who": "ROLE=NAME",
+        "grop=who": "'group'",
+    }.items():
         assert cause in bench(*command, "--columns", columns).err
     assert "no such column" in bench(*command, "--columns", "image=file,label=dx,group=whom").err
     assert bench(*command, "--columns", "image=file,label=dx,group=who").status == 0

@@ -192,7 +192,9 @@ def test_a_filled_cache_can_be_copied_to_a_machine_with_no_network(server, monke
     assert cbirbench.run(["haqdh", "lsh"], **options)["queries"].tolist() == [80, 80]  # pooled over five folds
 
     (tmp_path / "copy" / "images").mkdir()
-    assert all(bench("cache", "--format", "json").json["bytes"].values())
+    sizes = bench("cache", "--format", "json").json["bytes"]
+    assert [section for section, size in sizes.items() if not size] == ["archives"]
     assert bench("cache", "clear", "features").status == 0 and bench("cache", "clear", "..").status == 2
-    assert [name for name, size in bench("cache", "--format", "json").json["bytes"].items() if not size] == ["features"]
+    sizes = bench("cache", "--format", "json").json["bytes"]
+    assert [section for section, size in sizes.items() if not size] == ["archives", "features"]
     assert bench("cache", "clear").status == 0 and [path.name for path in (tmp_path / "copy").iterdir()] == ["images"]

@@ -210,6 +210,11 @@ def manifest(tmp_path, text):
     "text",
     [
         CLEAN,
+        *(CLEAN.encode(encoding) for encoding in ("cp1252", "utf-16", "utf-16-le", "utf-16-be")),
+        CLEAN.replace("image,label", "filename,class"),
+        CLEAN.replace(".png", ""),
+        CLEAN.replace("scans/", ""),
+        CLEAN.replace("scans/", "C:\\Users\\me\\scans\\"),
         CLEAN.replace(",", ";"),
         CLEAN.replace(",", "\t"),
         CLEAN.replace(",", " , ").replace("|", " | "),
@@ -232,8 +237,8 @@ def test_a_manifest_reads_as_spreadsheets_save_it(tmp_path, text):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("file,class\nscans/2.png,a\n", "no header row"),
-        (CLEAN.encode("cp1252"), r"not UTF-8 text \(line 2\)"),
+        ("image,label\n", "no rows"),
+        (CLEAN.replace("NA", "ポリープ").replace("é", "e").encode("shift_jis"), r"not UTF-8, .* \(line 3\)"),
         (CLEAN.replace("group", "Label"), "2 columns for `label`"),
         (CLEAN.replace("group", "fold"), "both `split` and `fold`"),
         (CLEAN.replace("|", ","), "line 3: there are more cells than columns"),

@@ -13,7 +13,7 @@ from cbirbench.api.component import Component
 from cbirbench.api.config import checked
 from cbirbench.api.groups import Grouping
 
-Part = Literal["train", "validation", "test", "database"]
+Part = Literal["train", "validation", "test", "database", "train+database"]
 
 
 @dataclass(frozen=True)
@@ -40,6 +40,7 @@ class Item:
     part: Part | None = None
     fold: str | None = None
     site: str | None = None  # the hospital or clinic
+    query_in: tuple[str, ...] = ()  # instead of `fold`, if folds overlap: those in which it is a query
 
     @property
     def masks(self) -> tuple[Picture, ...]:
@@ -144,6 +145,6 @@ class Dataset(Component, ABC):
         """For embeddings or codes that were made elsewhere. It may have `has_images` false if the images are absent."""
         return self.listing(data_dir)
 
-    def listing_for_search(self) -> Listing:
-        """What `bench index` adds. Its items need have no labels."""
-        return self.listing(None)
+    def listing_for_search(self, data_dir: Path | None = None) -> Listing:
+        """What `bench index` adds. Its items need have no labels. `data_dir` is passed only if the user gave one."""
+        return self.listing(data_dir)

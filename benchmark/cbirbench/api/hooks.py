@@ -1,7 +1,8 @@
-"""The two hooks that a plugin module can implement."""
+"""The hooks that a plugin module can implement."""
 
 from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
 import pluggy
 
@@ -25,4 +26,10 @@ def open_dataset(path: Path, layout: Layout) -> Dataset | None:
 
     An implementation may leave out the argument `layout`.
     """
+    raise NotImplementedError
+
+
+@_hookspec(firstresult=True)
+def open_table(table: Any, layout: Layout) -> Dataset | None:
+    """The dataset that a pandas DataFrame stands for, when Python passes one as `dataset`."""
     raise NotImplementedError

@@ -23,6 +23,11 @@ def as_list(value: Any) -> list[Any]:
     return list(value) if isinstance(value, list | tuple) else [value]
 
 
+def is_frame(value: Any) -> bool:
+    """Whether it is a pandas DataFrame. It is asked this way so that pandas need not be imported."""
+    return hasattr(value, "iloc") and hasattr(value, "columns")
+
+
 def listed(value: Any) -> list[Any]:
     """The values of a list, of a comma-separated string, or of a list of such strings."""
     values = value if isinstance(value, Iterable) and not isinstance(value, str) else [value]

@@ -18,6 +18,7 @@ def command(
     remove: Annotated[
         list[str] | None, Option(metavar="IMAGE", help="Remove an image, by its name or path, or a folder's images.")
     ] = None,
+    data_dir: options.DataDir = None,
     group_from: options.GroupFrom = None,
     columns: options.Columns = None,
     class_level: options.ClassLevel = None,
@@ -40,5 +41,6 @@ def command(
         raise InputError(f"There is no folder or file {folder}.")
     start_index(out, results, run, weights, plugin or [])
     retriever = load(out, plugin or [], device or "auto")
-    added = counted(retriever.add(folder, group_from, columns=columns, class_level=class_level), "image")
+    count = retriever.add(folder, group_from, columns=columns, class_level=class_level, data_dir=data_dir)
+    added = counted(count, "image")
     print(f"Added {added}; {out} holds {len(retriever):,}. Search it with: bench search IMAGE --index {out}")

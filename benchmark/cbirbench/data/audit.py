@@ -138,7 +138,7 @@ def _without(listing: Listing, ids: Collection[str]) -> Listing:
 
 
 def _parts(data: PreparedDataset, name: str, splits: list[Split]) -> list[str]:
-    if name in ("given", "official"):
+    if name in ("given", "official") and name not in data.shipped_splits:
         return [f"fold {item.fold}" if item.fold else item.part or "train" for item in data.items]
     parts = np.full(len(data), "unused", object)
     if len(splits) > 1:

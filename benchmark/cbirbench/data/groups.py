@@ -186,7 +186,7 @@ def _ask_if_they_disagree(one: Grouping, other: Grouping) -> None:
 
 
 def _ask_if_a_class_has_one_group(items: Sequence[Item], widest: Grouping, groups: Mapping[str, str]) -> None:
-    if widest.source == "dataset" or any(item.fold or item.part not in (None, "train") for item in items):
+    if widest.source == "dataset" or any(i.fold or i.query_in or i.part not in (None, "train") for i in items):
         return
     members = defaultdict(list)
     for item in items:

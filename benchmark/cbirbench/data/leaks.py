@@ -64,6 +64,8 @@ def without_leaks(data: PreparedDataset, split: Split, by_group: bool) -> Split:
 
 
 def _without_training_images_in_database(data: PreparedDataset, split: Split) -> Split:
+    if both := np.intersect1d(split.train, split.database).size:  # the data itself says so, as hashing papers do
+        return split.noted(f"Training images that are also in the database: {both:,} of {len(split.database):,}.")
     cause = "are copies of training images, or share a group with them"
     shared = shared_with(data, split.database, split.train)
     if shared.size and shared.all():

@@ -189,6 +189,7 @@ def prepare(
     classes = tuple(sorted({label for item in items for label in item.labels}))
     known_groups = any(item.group for item in items)
     shipped = {} if regrouped else sample.splits if sample else dataset.splits(items)
+    shipped = {**shipped, **_overlapping_folds(items)}
     identical = _numbered(facts.pixels)
     return PreparedDataset(
         title=dataset.title,
@@ -214,7 +215,14 @@ def prepare(
 def _described(item: Item) -> tuple[object, ...]:
     """What the fingerprint covers. An unknown site is left out, so that data without sites keeps its fingerprint."""
     facts = (item.id, sorted(set(item.labels)), item.group, item.part, item.fold)
-    return (*facts, item.site) if item.site else facts
+    return (*facts, *filter(None, (item.site, item.query_in)))
+
+
+def _overlapping_folds(items: Sequence[Item]) -> dict[str, list[list[bool]]]:
+    """The given split, if the items say in which folds they are queries."""
+    folds = sorted({fold for item in items for fold in item.query_in}, key=lambda fold: (len(fold), fold))
+    masks = [[fold in item.query_in for item in items] for fold in folds]
+    return {"given": masks, "official": masks} if masks else {}
 
 
 def _facts_without_images(count: int, identical: np.ndarray | None) -> Facts:

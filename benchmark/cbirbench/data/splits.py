@@ -28,7 +28,8 @@ def split_names(data: PreparedDataset) -> list[str]:
     names = ["random", "folds", "held-out", "unseen-classes", GROUP_OUT, *data.shipped_splits]
     if is_by_image(data, "random"):
         names.insert(0, "folds")
-    if len(given_folds(data)) > 1 or any(item.part in ("test", "validation") for item in data.items):
+    has_queries = any(item.query_in or item.part in ("test", "validation") for item in data.items)
+    if has_queries or len(given_folds(data)) > 1:
         names = ["given", "official", *names]
     return list(dict.fromkeys(names))
 
@@ -39,6 +40,8 @@ def is_by_image(data: PreparedDataset, name: str) -> bool:
 
 
 def default_repeats(data: PreparedDataset, name: str) -> int:
+    if name in ("given", "official") and name in data.shipped_splits:
+        return len(data.shipped_splits[name])
     folds = _folds(_home(data), name)
     return 1 if folds is None else int(folds.max()) + 1
 
@@ -144,7 +147,7 @@ def _from_mask(sides: np.ndarray) -> Split:
 
 
 def _rows_of(data: PreparedDataset, part: str) -> np.ndarray:
-    return np.flatnonzero([(item.part or "train") == part for item in data.items])
+    return np.flatnonzero([part in (item.part or "train").split("+") for item in data.items])
 
 
 def _given(data: PreparedDataset) -> Split:

@@ -11,6 +11,7 @@ from cbirbench.io.files import remove
 
 SECTIONS = {
     "downloads": "built-in datasets, as downloaded",
+    "archives": "your .zip files, unpacked",
     "weights": "backbone weights",
     "images": "decoded and resized images",
     "features": "the frozen backbone's output",

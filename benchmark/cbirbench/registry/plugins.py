@@ -19,6 +19,7 @@ from cbirbench.api.dataset import Dataset, Layout
 from cbirbench.api.errors import InputError, unknown
 from cbirbench.api.failures import explain
 from cbirbench.api.method import Method
+from cbirbench.api.options import is_frame
 from cbirbench.io.console import log
 from cbirbench.io.digests import digest
 from cbirbench.registry.plugin_files import load_file
@@ -82,9 +83,12 @@ class Registry:
     def get(self, kind: str, name: str) -> Any:
         return self.entry(kind, name).value
 
-    def dataset(self, source: str | Path | type[Dataset] | None, layout: Layout | None = None) -> Dataset:
-        """A dataset by name, or else whatever a plugin makes of the path."""
+    def dataset(self, source: Any, layout: Layout | None = None) -> Dataset:
+        """A dataset by its name or class, or else whatever a plugin makes of the path or the DataFrame."""
         layout = layout or Layout()
+        if is_frame(source) and (dataset := self._manager.hook.open_table(table=source, layout=layout)):
+            dataset.private = True
+            return dataset
         is_path = isinstance(source, Path) or (isinstance(source, str) and source not in self._entries["dataset"])
         if layout != Layout() and not is_path:
             raise InputError("--columns and --class-level are for your own sheet or folder, not for a named dataset.")
@@ -96,7 +100,7 @@ class Registry:
         if isinstance(source, type) and issubclass(source, Dataset):
             return source()
         if not isinstance(source, str | Path):
-            raise InputError(f"A dataset is a name, a path or a Dataset class; not {source!r}.")
+            raise InputError(f"A dataset is a name, a path, a pandas DataFrame or a Dataset class; not {source!r}.")
         path = Path(source).expanduser()
         if isinstance(source, str) and source in self._entries["dataset"]:
             if path.exists():
@@ -108,7 +112,9 @@ class Registry:
             names = {entry.value.variant_of or entry.value.name for entry in self.entries("dataset")}
             raise InputError(f"{unknown('dataset', source, names)} No folder or file has that name.")
         if (dataset := self._manager.hook.open_dataset(path=path.resolve(), layout=layout)) is None:
-            raise InputError(f"{path} is neither a folder of images nor a CSV manifest. Unpack it, or save it as CSV.")
+            raise InputError(
+                f"{path} is not a folder, nor a .csv, .xlsx, .npz or .zip file. Unpack it, or save it as CSV."
+            )
         dataset.private = True
         return dataset
 

@@ -11,7 +11,7 @@ def read_reported(file: Path) -> list[dict[str, Any]]:
     if not file.is_file():
         raise InputError(f"There is no file {file}.")
     figures = []
-    for line, row in read_table(file, ("dataset", "method", "map", "source"), ("bits",)).rows.items():
+    for line, row in read_table(file, ("dataset", "method", "map", "source"), ("bits",)).items():
         if empty := [name for name, cell in row.items() if not cell and name != "bits"]:
             raise InputError(f"{file}, line {line}: `{empty[0]}` is empty. Fill it in, or delete the row.")
         score, bits = _number(row["map"]), _number(row["bits"]) if row.get("bits") else None

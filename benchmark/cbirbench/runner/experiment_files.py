@@ -8,7 +8,7 @@ from typing import Any
 
 from cbirbench.api.config import OPTIONS, Config, checked
 from cbirbench.api.errors import InputError
-from cbirbench.api.options import ROW, as_list, listed
+from cbirbench.api.options import ROW, as_list, is_frame, listed
 
 
 def experiments_from(given: Mapping[str, Any]) -> list[Config]:
@@ -19,7 +19,7 @@ def experiments_from(given: Mapping[str, Any]) -> list[Config]:
     for table in _read(Path(file).expanduser()) if file else [{}]:
         merged = table | options
         merged["set"] = checked("set", table.get("set")) | checked("set", options.get("set"))
-        datasets = as_list(merged.get("dataset") or None)
+        datasets = [dataset] if is_frame(dataset := merged.get("dataset")) else as_list(dataset or None)
         backbones = dict.fromkeys(listed(as_list(merged.get("backbone", ()))) or [merged.get("backbone")])
         rows = [merged | {"backbone": backbone} for backbone in backbones]
         if checked("embeddings", merged.get("embeddings")):

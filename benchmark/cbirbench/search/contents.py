@@ -21,6 +21,7 @@ class Reading:
     group_from: str | None = None
     class_level: int | None = None
     columns: dict[str, str] = field(default_factory=dict)
+    data_dir: str | None = None
 
 
 @dataclass

@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import cache, cached_property
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -25,10 +26,10 @@ from cbirbench.search.shards import Case, Shards
 _PATTERN = "group-from.txt"
 
 
-def listing_of(source: Path, reading: Reading, plugins: Sequence[Plugin]) -> tuple[Listing, str]:
+def listing_of(source: Any, reading: Reading, plugins: Sequence[Plugin]) -> tuple[Listing, str]:
     """The images, sorted by id, and the unit of their groups, such as "patient"."""
     dataset = Registry(plugins, ["cbirbench.datasets"]).dataset(source, Layout(reading.class_level, reading.columns))
-    listing = dataset.listing_for_search()
+    listing = dataset.listing_for_search(Path(reading.data_dir)) if reading.data_dir else dataset.listing_for_search()
     return replace(listing, items=sorted(listing.items, key=lambda item: item.id)), dataset.group_unit
 
 
@@ -129,7 +130,8 @@ class IndexGroups:
         """A query in an indexed folder or sheet has the group that indexing that again would give it."""
         for name, reading in self.readings.items():
             source = Path(name)
-            if path and source.exists() and Path(path).is_relative_to(source if source.is_dir() else source.parent):
+            root = reading.data_dir or (source if source.is_dir() else source.parent)
+            if path and source.exists() and Path(path).is_relative_to(root):
                 if name not in self._sources:
                     self._sources[name] = {}
                     with suppress(InputError):  # the query's own path and header may still give its group

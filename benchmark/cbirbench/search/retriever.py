@@ -12,10 +12,11 @@ from cbirbench.api.codes import Codes
 from cbirbench.api.dataset import Layout, Picture
 from cbirbench.api.errors import InputError
 from cbirbench.api.limits import MAX_IMAGES
-from cbirbench.api.options import as_list, converted
+from cbirbench.api.options import as_list, converted, is_frame
 from cbirbench.data.decoding import as_picture
 from cbirbench.data.evidence import shown_path
 from cbirbench.io.console import counted, log, tracked
+from cbirbench.io.digests import digest
 from cbirbench.registry.plugins import Plugin
 from cbirbench.results.migrations import upgrade_index
 from cbirbench.search.changes import changes_from, rows_named
@@ -83,21 +84,31 @@ class Retriever:
         return len(self.shards.cases)
 
     def add(
-        self, source: str | Path, group_from: str | None = None, *, columns: Any = None, class_level: int | None = None
+        self,
+        source: Any,
+        group_from: str | None = None,
+        *,
+        columns: Any = None,
+        class_level: int | None = None,
+        data_dir: str | Path | None = None,
     ) -> int:
-        """Add the new images of a folder or sheet, with no training, and return how many there were.
+        """Add the new images of a folder, file or DataFrame, with no training, and return how many there were.
 
         Images that have been moved, relabelled or replaced are updated, and those of a damaged shard are encoded
         again. The options are those of `cbirbench.run`, and are remembered for this source.
         """
-        path, layout = Path(source).expanduser().resolve(), Layout.of(class_level, columns)
+        name = f"DataFrame {digest(source.to_csv())}" if is_frame(source) else source
+        path, layout = Path(name).expanduser().resolve(), Layout.of(class_level, columns)
+        if data_dir is not None and not Path(data_dir).expanduser().is_dir():
+            raise InputError(f"--data-dir {data_dir} is not a folder.")
         earlier = Contents.read(self.folder).readings.get(str(path), Reading())
         reading = Reading(
             group_from or earlier.group_from,
             layout.class_level or earlier.class_level,
             earlier.columns | dict(layout.columns),
+            earlier.data_dir if data_dir is None else str(Path(data_dir).expanduser().resolve()),
         )
-        pictures, cases = self._cases_in(path, reading)
+        pictures, cases = self._cases_in(path, reading, source if is_frame(source) else path)
         with index_lock(self.folder):
             upgrade_index(self.folder / FACTS)
             shards = self._shards
@@ -168,8 +179,8 @@ class Retriever:
                 answers.append(Answer(name, self.model.label, matches, ", ".join(left_out) or None, shown))
         return answers
 
-    def _cases_in(self, source: Path, reading: Reading) -> tuple[list[Picture], list[Case]]:
-        listing, unit = listing_of(source, reading, self.plugins)
+    def _cases_in(self, source: Path, reading: Reading, dataset: Any) -> tuple[list[Picture], list[Case]]:
+        listing, unit = listing_of(dataset, reading, self.plugins)
         for notice in listing.notices:
             log(notice)
         if not listing.items:
