@@ -1,5 +1,7 @@
 """The project's own Kather boards."""
 
+from cbirbench.reports.comparisons import paired_change
+
 
 def test_no_row_far_below_the_best_is_marked_level_with_it(score_tables):
     far_below, units, marked = [], [], 0
@@ -16,3 +18,11 @@ def test_no_row_far_below_the_best_is_marked_level_with_it(score_tables):
     assert {"lsh", "itq", "haqdh-literal"} <= {label for label, _ in far_below}
     assert [label for label, level in far_below if level] == [] and marked > 40
     assert set(units) == {1}  # each tile is a unit, since these splits are made tile by tile
+
+
+def test_on_kathers_folds_the_mark_agrees_with_compare(score_tables):
+    board = score_tables["boards"]()["9cd29fb0"]
+    best, *others = board.divisions[8]
+    worse = [row for row in others if paired_change(best, row)[1][1] < 0]
+    assert [row.label for row in worse] == ["itq"] * 5
+    assert [row for row in board.divisions[8] if not board.level_with_best(row)] == worse

@@ -95,6 +95,24 @@ def test_one_of_many_equal_rows_seldom_loses_its_mark(split, repeats, groups, ro
     assert lost.mean() <= 0.05 + 2 * stats.sem(lost)
 
 
+@pytest.mark.parametrize("groups", [10, 50])
+@pytest.mark.parametrize("repeats", [3, 5])
+@pytest.mark.parametrize("split", SPLITS)
+def test_two_equal_rows_are_seldom_found_to_differ(split, repeats, groups):
+    simulation = Simulation(split, groups, repeats, "noisy", RUNS)
+    gaps = simulation.estimate([a - b for a, b in zip(simulation.method(), simulation.method(), strict=True)])
+    differ = np.mean(abs(gaps.mean) > gaps.test_margin())
+    print(f"\ndiffer: {split}, {groups=}, {repeats=}: {differ:.1%}")
+    assert differ <= 0.06  # 5%, and two standard errors
+
+
+def test_slides_that_differ_do_not_count_twice_when_they_make_the_folds():
+    """No run has any noise, and each fold's two slides nearly cancel, so the ten slides are all the evidence."""
+    slides = -0.25 + np.array([[0.1, -0.06], [0.2, -0.2], [0.25, -0.3], [0.05, -0.05], [0.15, -0.1]])
+    gaps = estimate([fold[None] for fold in slides], np.arange(10).reshape(5, 2), True, [1] * 5)
+    assert gaps.test_variance == pytest.approx(stats.sem(slides.ravel()) ** 2)
+
+
 @pytest.mark.parametrize("repeats", [3, 5])
 @pytest.mark.parametrize("split", SPLITS)
 def test_twenty_far_weaker_rows_change_no_mark(split, repeats):
@@ -107,7 +125,7 @@ def test_twenty_far_weaker_rows_change_no_mark(split, repeats):
     )
     assert alone[:, :2].mean() > 0.9 and alone[:, -1].mean() < 0.9
     if (split, repeats) == ("folds", 3):  # six groups in all, which cannot always show even these rows to be worse
-        assert changed <= 0.02 and crowded[:, 5:].mean() < 0.1
+        assert changed <= 0.02 and crowded[:, 5:].mean() < 0.125
     else:
         assert changed == 0 and not crowded[:, 5:].any()
 

@@ -128,7 +128,7 @@ def _compared_lengths(rows: Sequence[Row], base: str) -> list[int | None]:
 
 def paired_change(base: Row, row: Row, metric: str = "map") -> tuple[float, tuple[float, float] | None]:
     """How far a row lies above another on the same splits, with a two-sided 95% interval if there can be one."""
-    change, margin = row.metrics[metric] - base.metrics[metric], base.gaps([row], metric).margin().item()
+    change, margin = row.metrics[metric] - base.metrics[metric], base.gaps([row], metric).test_margin().item()
     return change, None if isnan(margin) else (change - margin, change + margin)
 
 

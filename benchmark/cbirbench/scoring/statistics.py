@@ -14,6 +14,7 @@ FEWEST_GROUPS = 3
 _FEWEST_EFFECTIVE_GROUPS = 2
 # Splits that share training images vary less than fresh data would. This much of their variance is added for that.
 _SHARED_TRAINING = 0.5
+_CAUTION = 1.25  # standard errors; with 1, equal rows on five folds lost their mark 6.2% of the time
 _ROUNDING = 1e-7  # values by query are stored as float32
 _TINY = 1e-30
 
@@ -30,13 +31,17 @@ class Estimate:
     mean: np.ndarray
     variance: np.ndarray
     freedom: np.ndarray  # Welch's degrees of freedom
-    test_variance: np.ndarray  # more cautious: it puts all that differs between repeats down to training
+    test_variance: np.ndarray  # for differences between rows, in which training noise has a larger part
     test_freedom: np.ndarray
     effective_groups: np.ndarray
 
     def margin(self) -> np.ndarray:
         """Half the width of a two-sided interval."""
         return _t(self.freedom) * np.sqrt(self.variance)
+
+    def test_margin(self) -> np.ndarray:
+        """The same for a difference between two rows. The mark rests on the same variance."""
+        return _t(self.test_freedom) * np.sqrt(self.test_variance)
 
     def interval(self) -> tuple[np.ndarray, np.ndarray]:
         """Wilson's interval at the sample size that would give this margin, since scores lie from 0 to 1."""
@@ -58,18 +63,25 @@ def estimate(
 
     Repeats count alike, unless they are folds. Then all queries are pooled, each with the weight of its repeat.
     """
-    table, repeats, sizes = np.hstack(values), len(values), [len(numbers) for numbers in groups]
-    known, repeat_of = ~np.isnan(table), np.repeat(np.arange(repeats), sizes)
+    table, sizes = np.hstack(values), [len(numbers) for numbers in groups]
+    known, repeat_of = ~np.isnan(table), np.repeat(np.arange(len(values)), sizes)
     if fold_weights is None:
         weights = known / np.repeat(_sums(known, repeat_of), sizes, axis=1)
     else:
         weights = known * np.repeat(np.asarray(fold_weights, float), sizes)
     weights /= weights.sum(axis=1, keepdims=True)
-    table = np.where(known, table, 0)
+    return weighted_estimate(np.where(known, table, 0), weights, np.concatenate(groups), repeat_of, splits_differ)
+
+
+def weighted_estimate(
+    table: np.ndarray, weights: np.ndarray, groups: np.ndarray, repeat_of: np.ndarray, splits_differ: bool
+) -> Estimate:
+    """From (metrics, queries) values with weights that add up to 1, and each query's group and repeat, from 0."""
+    repeats = int(repeat_of.max()) + 1
     mean = (weights * table).sum(axis=1)
     pulls = weights * (table - mean[:, None])  # how far each query moves the mean
 
-    _, group_of = np.unique(np.concatenate(groups), return_inverse=True)
+    _, group_of = np.unique(groups, return_inverse=True)
     group_pulls, shares = _sums(pulls, group_of), _sums(weights, group_of)
 
     effective = 1 / (shares**2).sum(axis=1)
@@ -90,12 +102,16 @@ def estimate(
     welch = variance**2 / (from_queries**2 / query_freedom + between_repeats**2 / (repeats - 1) + _TINY)
     freedom = np.maximum(welch, np.minimum(query_freedom, repeats - 1))
 
+    # Few repeats cannot show how much of their spread the queries explain, unless each repeat is one group.
+    # So a test takes off less, in step with the relative standard error of that spread.
+    of_one_group = (_sums(weights, cell_of) ** 2).sum(axis=1) / (_sums(weights, repeat_of) ** 2).sum(axis=1)
+    error = np.sqrt(2 * np.maximum(1 - of_one_group, 0) / (repeats - 1))
+    from_training = np.maximum(between_repeats - explained * np.maximum(1 - _CAUTION * error, 0), 0)
+    test_variance = from_queries + from_training
     # Welch's formula squares the two shares, and then rejects too often with three repeats. A test leaves them plain.
-    # Few repeats cannot show how much of their spread the queries explain, so only half of that is taken off.
-    from_training = np.maximum(between_repeats - explained / 2, 0)
-    share = from_training / (from_training + from_queries + _TINY)
+    share = from_training / (test_variance + _TINY)
     test_freedom = 1 / ((1 - share) / query_freedom + share / (repeats - 1))
-    return Estimate(mean, variance, freedom, from_queries + between_repeats, test_freedom, effective)
+    return Estimate(mean, variance, freedom, test_variance, test_freedom, effective)
 
 
 def leading_rows(gaps: Estimate) -> int:
