@@ -31,6 +31,9 @@ WRITERS = {
     "tensor.pt": lambda file: torch.save(torch.tensor(VALUES).bfloat16().requires_grad_(), file),
     "named.pt": lambda file: torch.save({"x": torch.tensor(VALUES), "paths": IDS, "epoch": 3}, file),
     "by-id.pt": lambda file: torch.save(dict(zip(IDS, torch.tensor(VALUES), strict=True)), file),
+    "batches.pt": lambda file: torch.save(dict(zip(IDS, torch.tensor(VALUES)[:, None], strict=True)), file),
+    "batches.npy": lambda file: np.save(file, VALUES[:, None]),
+    "pooled.h5": lambda file: hdf5(file, features=VALUES[..., None, None]),
     "lists.parquet": lambda file: pandas.DataFrame({"id": IDS, "x": list(VALUES)}).to_parquet(file),
     "wide.parquet": lambda file: pandas.DataFrame(VALUES).add_prefix("f").assign(age=1.5, id=IDS).to_parquet(file),
 }

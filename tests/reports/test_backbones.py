@@ -14,6 +14,7 @@ import cbirbench
 from cbirbench.reports.boards import boards_of
 from cbirbench.reports.comparisons import ablation_tables, board_table
 from cbirbench.reports.text import as_text
+from cbirbench.results.selection import meant_by
 from cbirbench.results.store import Store
 from support import BACKBONE
 
@@ -168,6 +169,13 @@ def test_rows_of_other_budgets_are_compared_on_the_repeats_that_both_have(small,
     assert found["repeats"] == 2 and "They differ in: epochs." in " ".join(found["notes"])
     assert found["difference"] == pytest.approx(table["precision@5"]["itq"] - table["precision@5"]["lsh"])
     assert found["verdict"] in bench("compare", f"itq,{BACKBONE}", "lsh,epochs=2", "--metric", "precision@5").out
+
+
+def test_a_row_is_chosen_without_its_owner_or_as_embeddings(records):
+    one, two = (with_protocol(records[0], backbone=name) for name in ("owner/model", "model"))
+    assert meant_by("model", [records[1], one]) == [one] and meant_by("model", [one, two]) == [two]
+    saved = replace(two, description=replace(two.description, local=["embeddings"]))
+    assert meant_by("model,embeddings", [one, two, saved]) == [saved]
 
 
 def test_too_few_groups_give_no_verdict(small):

@@ -160,3 +160,9 @@ def test_publishing_verifying_and_indexing(bench, images, tmp_path):
     assert "2 have been trained again" in bench(*rerun, *files).out
     ended = bench("index", images, "--from", "itq,backbone=one")
     assert ended.status == 2 and "no model" in ended.err
+
+
+def test_embeddings_with_no_dataset_ask_for_one(bench):
+    np.save("vectors.npy", np.eye(4))
+    ended = bench("run", "--methods", "pretrained", "--embeddings", "vectors.npy")
+    assert ended.status == 2 and "give --dataset" in ended.err

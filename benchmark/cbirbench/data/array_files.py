@@ -40,6 +40,17 @@ class StoredArray:
         with _reading(self.origin):
             yield from self.read(max(1, _VALUES_IN_A_BLOCK // max(1, math.prod(self.shape[1:]))))
 
+    def squeezed(self) -> "StoredArray":
+        """As a matrix, if each row is a vector with further axes of length 1, as a batch of one or a pooled map is."""
+        width = math.prod(self.shape[1:])
+        if len(self.shape) < 3 or width not in self.shape[1:]:
+            return self
+
+        def read(step: int) -> Iterator[np.ndarray]:
+            return (block.reshape(len(block), -1) for block in self.read(step))
+
+        return StoredArray(self.origin, (self.shape[0], width), self.dtype, read)
+
     def whole(self) -> np.ndarray:
         blocks = list(self.blocks())
         return np.concatenate(blocks).reshape(self.shape) if blocks else np.empty(self.shape, self.dtype)
@@ -51,7 +62,8 @@ def arrays_in(source: Any) -> dict[str, StoredArray]:
         return _in_memory(source, "the given array")
     file = Path(source).expanduser()
     if not file.is_file():
-        raise InputError(f"There is no file {file}.")
+        advice = " For several files, repeat the option." if "," in str(file) else ""
+        raise InputError(f"There is no file {file}.{advice}")
     if file.suffix.lower() not in _READERS:
         raise InputError(f"{file} is not a file of arrays. These can be read: {', '.join(_READERS)}.")
     with _reading(str(file)):
@@ -174,9 +186,10 @@ def _torch(file: Path) -> dict[str, StoredArray]:
             "Save only tensors and lists of strings; torch.from_numpy turns an array into a tensor."
         ) from None
     if isinstance(content, Mapping) and len(content) > 1:
-        shapes = {value.shape if isinstance(value, torch.Tensor) else () for value in content.values()}
-        if list(map(len, shapes)) == [1]:  # a vector under each id
-            content = {"features": torch.stack(list(content.values())), "ids": list(map(str, content))}
+        shapes = {value.squeeze().shape if isinstance(value, torch.Tensor) else () for value in content.values()}
+        if list(map(len, shapes)) == [1]:  # a vector under each id, perhaps as a batch of one
+            vectors = [value.squeeze() for value in content.values()]
+            content = {"features": torch.stack(vectors), "ids": list(map(str, content))}
     return _in_memory(content, file)
 
 

@@ -93,7 +93,7 @@ def open_matrix(source: Any) -> Matrix:
         if not source.exists() and (match := re.fullmatch(r"(.+\.\w+):(.+)", str(source))):
             source, chosen = Path(match[1]), match[2].replace("\\", "/")
         name = source.stem if chosen is None else f"{source.stem}.{chosen.replace('/', '.')}"
-    arrays = arrays_in(source)
+    arrays = {key: array.squeezed() for key, array in arrays_in(source).items()}
     if chosen is not None and chosen not in arrays:
         raise unknown(f"array of {source}", chosen, arrays)
     values = _only_matrix(arrays, source if name else "What was given") if chosen is None else arrays[chosen]

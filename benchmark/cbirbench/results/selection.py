@@ -33,9 +33,18 @@ def options_of(record: Record) -> list[str]:
 
 
 def meant_by(wanted: str, records: Sequence[Record]) -> list[Record]:
-    """Those that fit. Codes that were made elsewhere go by their bare name too, unless that fits something else."""
-    outside = [record for record in records if record.description.made_elsewhere]
-    return [r for r in records if fits(wanted, r)] or [r for r in outside if fits(wanted, r, r.inputs.method)]
+    """Those that fit. If none does, looser names are tried."""
+    return [r for r in records if fits(wanted, r)] or [r for r in records if fits(wanted, r, *_looser_names(r))]
+
+
+def _looser_names(record: Record) -> list[str]:
+    """A repository without its owner, the bare name of codes that were made elsewhere, and the word `embeddings`."""
+    names = [record.inputs.protocol.backbone.rpartition("/")[2]]
+    if record.description.made_elsewhere:
+        names.append(record.inputs.method)
+    if record.description.from_embeddings:
+        names.append("embeddings")
+    return names
 
 
 def fits(wanted: str, record: Record, *other_names: str) -> bool:

@@ -21,7 +21,10 @@ class PublishedEmbeddings:
 
 def prepare_with(config: Config, dataset: Dataset, listing: Listing) -> tuple[PreparedDataset, list[CheckedMatrix]]:
     """All the files are read first, since a row that is repeated in any of them decides the splits of all."""
-    matrices = [CheckedMatrix.of(matrix, listing) for matrix in named_matrices(config.embeddings)]
+    named = named_matrices(config.embeddings)
+    if config.dataset is None and any(matrix.values.shape[0] != len(listing.items) for matrix in named):
+        raise InputError("Say which images the --embeddings are of: give --dataset, such as a sheet of their labels.")
+    matrices = [CheckedMatrix.of(matrix, listing) for matrix in named]
     identical = None if listing.has_images else identical_rows(matrices)
     return prepare_for(config, dataset, listing, 0, identical), matrices
 
