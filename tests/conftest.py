@@ -1,13 +1,12 @@
 import json
 import os
-import runpy
 import sys
 from dataclasses import dataclass
 
 import pytest
 from hypothesis import settings
 
-from support import BACKBONE, REPOSITORY, class_folders
+from support import BACKBONE, class_folders
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("quick")
@@ -64,12 +63,6 @@ def weights(tmp_path_factory):
             model(torch.randn(16, 3, 32, 32) / 3 + torch.randn(16, 3, 1, 1))
     save_file(model.state_dict(), file := tmp_path_factory.mktemp("weights") / "random.safetensors")
     return file
-
-
-@pytest.fixture(scope="session")
-def score_tables():
-    """The script that writes the docs' tables. Its `boards()` reads the project's own boards, once."""
-    return runpy.run_path(str(REPOSITORY / "docs/score_tables.py"))
 
 
 @pytest.fixture(scope="session")

@@ -2,24 +2,20 @@
 
 import json
 import re
-import runpy
 
 import pytest
 
+from score_tables import MARKED, PAGES, TABLES, marked_table
 from support import REPOSITORY
 
-SCRIPT = runpy.run_path(str(REPOSITORY / "docs/score_tables.py"))
-MARKED, TABLES = SCRIPT["MARKED"], SCRIPT["TABLES"]
-TEXT = "\n".join(page.read_text("utf-8") for page in SCRIPT["PAGES"])
+TEXT = "\n".join(page.read_text("utf-8") for page in PAGES)
 
 
 @pytest.mark.parametrize("name", TABLES)
-def test_a_table_is_what_the_published_records_give(name, score_tables):
+def test_a_table_is_what_the_published_records_give(name):
     in_the_docs = [match[0] for match in MARKED.finditer(TEXT) if match[1] == name]
     assert len(in_the_docs) == 1
-    assert in_the_docs[0] == score_tables["marked_table"](name), (
-        "Run `python docs/score_tables.py`, then reread the text."
-    )
+    assert in_the_docs[0] == marked_table(name), "Run `python docs/score_tables.py`, then reread the text."
 
 
 def test_every_marker_names_a_table_of_the_script():

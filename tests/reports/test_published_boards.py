@@ -1,11 +1,12 @@
 """The project's own Kather boards."""
 
 from cbirbench.reports.comparisons import paired_change
+from findings.published import boards
 
 
-def test_no_row_far_below_the_best_is_marked_level_with_it(score_tables):
+def test_no_row_far_below_the_best_is_marked_level_with_it():
     far_below, units, marked = [], [], 0
-    for board in score_tables["boards"]().values():
+    for board in boards().values():
         is_papers_split = (board.first.description.dataset, board.identity.split) == ("kather", "random")
         if is_papers_split and board.ranked and len(board.rows[0].records) == 5:
             units.append(
@@ -20,8 +21,8 @@ def test_no_row_far_below_the_best_is_marked_level_with_it(score_tables):
     assert set(units) == {1}  # each tile is a unit, since these splits are made tile by tile
 
 
-def test_on_kathers_folds_the_mark_agrees_with_compare(score_tables):
-    board = score_tables["boards"]()["9cd29fb0"]
+def test_on_kathers_folds_the_mark_agrees_with_compare():
+    board = boards()["9cd29fb0"]
     best, *others = board.divisions[8]
     worse = [row for row in others if paired_change(best, row)[1][1] < 0]
     assert [row.label for row in worse] == ["itq"] * 5

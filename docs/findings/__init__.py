@@ -1,0 +1,1 @@
+"""The tables that score_tables.py writes."""
