@@ -19,6 +19,9 @@ AUGMENTATIONS = get_args(Augmentation)
 Readout = Literal["cls", "mean", "cls+mean", "output"]
 Column = Literal["image", "label", "mask", "group", "split", "fold", "site"]
 CODE_OPTIONS = ("codes", "label_free_codes")
+# Each of these has a twin for the test dataset, with `test_` before its name.
+READING_OPTIONS = ("data_dir", "group_from", "columns", "class_level")
+TEST_OPTIONS = ("test_dataset", *(f"test_{name}" for name in READING_OPTIONS))
 _FILES: dict[str, Any] = {"parse": as_list, "local": True}
 
 
@@ -73,7 +76,6 @@ class Config(ProtocolSettings):
         BOARD,
         "given, official, random, folds, held-out, unseen-classes, leave-one-group-out, or a dataset's own.",
     )
-    test_site: str | None = option(None, BOARD, "Take the queries from this hospital or clinic, and nothing else.")
     group_from: str | None = option(
         None, BOARD, "Where patients or slides are read. Default: wherever evident.", "REGEX|dicom|names|folders|none"
     )
@@ -89,6 +91,16 @@ class Config(ProtocolSettings):
     )
     omit_classes: list[Any] = option([], BOARD, "Leave out the images of these classes.", "NAME,...", parse=as_list)
     one_label: bool | None = option(None, BOARD, "Leave out the images that have several labels.")
+    test_site: str | None = option(None, BOARD, "Take the queries from this hospital or clinic, and nothing else.")
+    test_dataset: Any = option(None, BOARD, "Take the queries from this other dataset.", "NAME|FOLDER|FILE.csv")
+    test_data_dir: Path | None = option(None, WORK, "--data-dir for the test dataset.", "DIR")
+    test_group_from: str | None = option(None, BOARD, "--group-from for the test dataset, if it differs.", "REGEX|...")
+    test_columns: dict[Column, Annotated[str, Meta(min_length=1)]] = option(
+        {}, BOARD, "--columns for the test dataset, if they differ.", "ROLE=NAME,..."
+    )
+    test_class_level: Annotated[int, Meta(ge=1, le=64)] | None = option(
+        None, BOARD, "--class-level for the test dataset, if it differs."
+    )
     repeats: Annotated[int, Meta(ge=1, le=1000)] | None = option(None, BOARD, "Default: 1, or every fold.")
     score_on: Literal["test", "validation"] | None = option(None, BOARD, "Default: test, or validation in a sweep.")
     tune: Annotated[int, Meta(ge=1, le=10_000)] | None = option(None, BOARD, "Give every method N validation trials.")
@@ -138,6 +150,10 @@ class Config(ProtocolSettings):
                 raise InputError(f"--set takes METHOD.PARAM=VALUE, not '{name}={value}'. `bench list` shows them.")
         if self.tune and (self.sweeps or self.score_on == "validation"):
             raise InputError("--tune chooses parameters itself and scores the test part; it cannot go with a sweep.")
+        if self.test_dataset is None and (unused := [name for name in TEST_OPTIONS if getattr(self, name)]):
+            raise InputError(f"{OPTIONS[unused[0]].flag} is for --test-dataset, which is not given.")
+        if self.test_dataset is not None and self.test_site is not None:
+            raise InputError("--test-dataset and --test-site both choose the queries. Give one of them.")
         number, _, count = self.shard.partition("/")
         if not (number.isdecimal() and count.isdecimal() and 1 <= int(number) <= int(count)):
             raise InputError(f"--shard takes I/N with I from 1 to N, such as 2/8, not '{self.shard}'.")
@@ -223,12 +239,14 @@ DATA_OPTIONS = (
     *("dataset", "data_dir", "columns", "class_level", "plugin", "embeddings", "image_size"),
     *("split", "test_site", "repeats", "score_on", "group_from", "copies"),
     *SAMPLE_OPTIONS,
+    *TEST_OPTIONS,
 )
 # Those that decide the images' features.
 FEATURE_OPTIONS = (
     *("dataset", "data_dir", "columns", "class_level", "plugin", "group_from"),
     *("backbone", "weights", "readout", "image_size", "depths", "average", "feature_precision", "device"),
     *SAMPLE_OPTIONS,
+    *TEST_OPTIONS,
 )
 
 

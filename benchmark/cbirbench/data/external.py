@@ -24,21 +24,20 @@ def with_test_site(data: PreparedDataset, site: str) -> PreparedDataset:
     at_site, unplaced = data.sites == site, data.sites == ""
     if unplaced.any():
         data = replace(data, notes=(*data.notes, f"Images left out because their site is unknown: {unplaced.sum():,}."))
-    return with_external_queries(data, np.flatnonzero(~at_site & ~unplaced), np.flatnonzero(at_site), site)
+    rows = np.flatnonzero(~at_site & ~unplaced)
+    return with_external(data, External(data.subset(rows), rows, np.flatnonzero(at_site), site))
 
 
-def with_external_queries(
-    data: PreparedDataset, home: np.ndarray, queries: np.ndarray, site: str = ""
-) -> PreparedDataset:
-    """A query that shares anything with `home` is dropped once and for all, so every repeat has the same queries."""
-    notes = list(data.notes)
+def with_external(data: PreparedDataset, external: External) -> PreparedDataset:
+    """A query that shares anything with the home images is dropped here, so every repeat has the same queries."""
+    notes, queries = list(data.notes), external.queries
     for cause, numbers, advice in leaks.causes(data):
-        shared = np.isin(numbers[queries], numbers[home])
+        shared = np.isin(numbers[queries], numbers[external.home_rows])
         if shared.all():
-            option = "--test-site" if site else "--test-dataset"
-            problem = f"All {shared.size:,} queries from {option} {cause} other images of {data.title}."
+            option = "--test-site" if external.site else "--test-dataset"
+            problem = f"All {shared.size:,} queries from {option} {cause} images that train or are searched."
             raise InputError(f"{problem} {advice}".strip())
         if shared.any():
             notes.append(f"Queries dropped because they {cause} images from the other side: {shared.sum():,}.")
             queries = queries[~shared]
-    return replace(data, notes=tuple(notes), external=External(data.subset(home), home, queries, site))
+    return replace(data, notes=tuple(notes), external=replace(external, queries=queries))

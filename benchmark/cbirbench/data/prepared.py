@@ -164,7 +164,7 @@ def prepare(
         size = (dataset.image_size or images.natural_size()) if image_size is None else image_size
         facts = images.facts(size)
     else:
-        size, facts = 0, _facts_without_images(len(listing.items), identical)
+        size, facts = 0, facts_without_images(len(listing.items), identical)
     groups = decide_groups(listing, facts.patients, facts.studies, group_from, unit=dataset.group_unit)
     items, regrouped = groups.items, group_from is not None
     notes = [f"{counted(count, 'image')}, {conversion}." for conversion, count in sorted(facts.conversions.items())]
@@ -190,7 +190,7 @@ def prepare(
     known_groups = any(item.group for item in items)
     shipped = {} if regrouped else sample.splits if sample else dataset.splits(items)
     shipped = {**shipped, **_overlapping_folds(items)}
-    identical = _numbered(facts.pixels)
+    identical, with_near = copy_numbers(facts, copies)
     return PreparedDataset(
         title=dataset.title,
         items=items,
@@ -200,7 +200,7 @@ def prepare(
         group_unit=groups.unit,
         group_origin=groups.origin,
         identical=identical,
-        copies=_with_near_copies(identical, facts.near_copies) if copies == "near" else identical,
+        copies=with_near,
         split_by_group=known_groups and (dataset.split_by_group or regrouped),
         shipped_splits={name: [np.fromiter(q, np.uint8) for q in repeats] for name, repeats in shipped.items()},
         published_splits=dataset.published_splits,
@@ -225,7 +225,7 @@ def _overlapping_folds(items: Sequence[Item]) -> dict[str, list[list[bool]]]:
     return {"given": masks, "official": masks} if masks else {}
 
 
-def _facts_without_images(count: int, identical: np.ndarray | None) -> Facts:
+def facts_without_images(count: int, identical: np.ndarray | None) -> Facts:
     """Which items are copies stands in for their pixels, so the fingerprint does not depend on any one backbone."""
     numbers = np.arange(count) if identical is None else _numbered(identical.tolist())
     return Facts(pixels=list(map(str, numbers.tolist())), patients=[""] * count, studies=[""] * count)
@@ -239,6 +239,12 @@ def _numbered(names: Sequence[Hashable]) -> np.ndarray:
     """For each name, the row at which it first stands."""
     first: dict[Hashable, int] = {}
     return np.array([first.setdefault(name, row) for row, name in enumerate(names)])
+
+
+def copy_numbers(facts: Facts, copies: str) -> tuple[np.ndarray, np.ndarray]:
+    """For each image, the first that is identical, and the first that counts as a copy under this `--copies`."""
+    identical = _numbered(facts.pixels)
+    return identical, _with_near_copies(identical, facts.near_copies) if copies == "near" else identical
 
 
 def _with_near_copies(identical: np.ndarray, pairs: Sequence[tuple[int, int, float]]) -> np.ndarray:

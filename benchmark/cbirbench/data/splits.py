@@ -24,7 +24,8 @@ def split_names(data: PreparedDataset) -> list[str]:
     """The splits that this dataset has. The first is its default."""
     if data.external:
         names = [name for name in split_names(data.external.home) if name != GROUP_OUT]
-        return list(dict.fromkeys(["held-out", *names])) if data.external.site else names
+        # Two datasets give a split: one trains and is searched, all of it unless it has parts of its own.
+        return list(dict.fromkeys(["held-out" if data.external.site else "given", *names]))
     names = ["random", "folds", "held-out", "unseen-classes", GROUP_OUT, *data.shipped_splits]
     if is_by_image(data, "random"):
         names.insert(0, "folds")

@@ -52,11 +52,22 @@ def redacted(record: Record) -> Record:
 
     options = description.options | {"methods": list(map(hidden, description.options["methods"]))}
     description = replace(description, variant=hidden(description.variant), options=options)
-    if "dataset" in description.local:
-        description = replace(description, dataset=f"own data {record.inputs.fingerprint[:6]}")
+    if description.own_data:
+        description = replace(description, dataset=_public_title(record))
     if "test_site" in description.local:
         description = replace(description, test_site=f"site {record.inputs.test_site[:6]}")
     inputs = replace(record.inputs, parameters={name: hidden(value) for name, value in parameters.items()})
     # A query's values are alike, so they compress better side by side.
     record = record.with_by_query(replace(by_query, values=np.asfortranarray(by_query.values)))
     return replace(record, inputs=inputs, description=description)
+
+
+def _public_title(record: Record) -> str:
+    """A record's options name the datasets that are not the user's own."""
+    options, local = record.description.options, record.description.local
+    own = f"own data {record.inputs.fingerprint[:6]}"
+    if "dataset" not in local:
+        return f"{options['dataset']} tested on {own}"
+    if "test_dataset" in local:
+        return f"{own} tested on other own data"
+    return f"{own} tested on {options['test_dataset']}" if "test_dataset" in options else own

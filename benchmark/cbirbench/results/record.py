@@ -85,6 +85,10 @@ class Description:
         return "weights" in self.local
 
     @property
+    def own_data(self) -> bool:
+        return "dataset" in self.local or "test_dataset" in self.local
+
+    @property
     def from_embeddings(self) -> bool:
         return "embeddings" in self.local
 

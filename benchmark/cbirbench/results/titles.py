@@ -18,7 +18,7 @@ def name_datasets(
 ) -> None:
     """Each title is NAME or FOLDER=NAME. FOLDER is a dataset's folder or sheet, or the title that it has so far."""
     own: dict[str, set[str]] = defaultdict(set)  # fingerprints, by every name that they go by
-    for record in (record for record in records if "dataset" in record.description.local):
+    for record in (record for record in records if record.description.own_data):
         fingerprint, name = record.inputs.fingerprint, record.description.dataset
         for known_as in (name, settings.titles.get(fingerprint, name)):
             own[known_as].add(fingerprint)

@@ -10,6 +10,8 @@ from cbirbench.api.config import OPTIONS, Config, checked
 from cbirbench.api.errors import InputError
 from cbirbench.api.options import ROW, as_list, is_frame, listed
 
+_DATASETS = ("dataset", "test_dataset")  # a name, or else a path
+
 
 def experiments_from(given: Mapping[str, Any]) -> list[Config]:
     """One for each dataset and backbone of each `[[experiment]]` in the file that `config` names. Given options win."""
@@ -76,6 +78,6 @@ def _options(table: dict[str, Any], file: Path) -> dict[str, Any]:
     if len(options) < len(table):
         raise InputError(f"{file} gives one option twice, in two spellings. Keep one.")
     for name in options.keys() & OPTIONS.keys():
-        if OPTIONS[name].type is Path or OPTIONS[name].local or name == "dataset":
-            options[name] = located(options[name], always=name != "dataset")
+        if OPTIONS[name].type is Path or OPTIONS[name].local or name in _DATASETS:
+            options[name] = located(options[name], always=name not in _DATASETS)
     return options

@@ -16,6 +16,7 @@ from cbirbench.data.leaks import described
 from cbirbench.data.prepared import PreparedDataset
 from cbirbench.data.split import Split
 from cbirbench.data.splits import default_repeats, is_by_image, make_split, split_names, validation_split
+from cbirbench.data.two_datasets import TwoListings
 from cbirbench.io.console import listed_briefly, log
 from cbirbench.registry.backbones import find_weights, is_from_a_file
 from cbirbench.registry.parameters import shown
@@ -103,7 +104,7 @@ class BoardPlan:
             [*data.notes, *split.notes],
             recipe.origin,
             data.channels,
-            data.groups is not None,
+            data.groups is not None and data.group_unit != "image",
             split.unit,
             self._options(recipe, bits),
             local,
@@ -176,17 +177,20 @@ def plan_board(
         for repeat in range(given.repeats or default_repeats(data, name))
     ]
     protocol = _protocol(given, dataset, data, weights)
-    settled: dict[str, Any] = {"dataset": data.title, "split": name, "repeats": len(splits), **protocol.settings}
+    settled: dict[str, Any] = {"dataset": dataset.title, "split": name, "repeats": len(splits), **protocol.settings}
     settled |= {"backbone": weights.backbone, "device": device, "precision": precision}
     if given.scored_on == "validation":
         settled["score_on"] = "validation"
     own_weights = given.weights or weights.architecture.is_own
     is_local = {"dataset": dataset.private, "weights": own_weights, "group_from": pattern_in(given.group_from)}
     is_local["test_site"] = dataset.private and given.test_site is not None
+    if isinstance(listing, TwoListings):
+        settled["test_dataset"] = listing.test_dataset.title
+        is_local |= {"test_dataset": listing.test_dataset.private, "test_group_from": pattern_in(given.test_group_from)}
     local = [*(option for option in is_local if is_local[option]), *weights.local]
     board = BoardPlan(replace(given, **settled), local, data, splits, protocol, weights, outside, others=others)
     _announce(board)
-    if given.split is None and is_by_image(data, "random"):
+    if given.split is None and not data.external and is_by_image(data, "random"):
         log(f"Its published protocol puts each {data.group_unit} on both sides. For that, give --split random.")
     return _with_validation(board) if given.tune else board
 

@@ -222,7 +222,8 @@ def _command(row: Row) -> str:
         values["readout"] = row.first.inputs.protocol.readout
     for name, option in sorted(OPTIONS.items(), key=lambda pair: pair[1].decides != RUN):
         if name in description.local:
-            words += [option.flag, {"dataset": "PATH", "group_from": "REGEX"}.get(name, option.placeholder)]
+            placeholder = {"dataset": "PATH", "group_from": "REGEX"}.get(name.removeprefix("test_"))
+            words += [option.flag, placeholder or option.placeholder]
         elif values.get(name, option.default) != option.default:
             words += [option.flag, option.typed(values[name])]
     return shlex.join(words)

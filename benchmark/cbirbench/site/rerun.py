@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from cbirbench.api.config import OPTIONS, Config
+from cbirbench.api.config import OPTIONS, TEST_OPTIONS, Config
 from cbirbench.api.errors import InputError, unknown
 from cbirbench.api.options import WORK
 from cbirbench.data.groups import INSIST, KEYWORDS, pattern_in
@@ -106,12 +106,15 @@ def _config_of(row: Row, given: Mapping[str, Any]) -> Config:
     stated = row.first.options
     if any(name not in OPTIONS or OPTIONS[name].local or OPTIONS[name].decides == WORK for name in stated):
         raise InputError("it states an option that a record cannot choose.")
-    if not str(stated.get("dataset", "own")).replace("-", "").replace("_", "").isalnum():
-        raise InputError("its dataset is not a name.")
-    if stated.get("group_from", "none") not in KEYWORDS:
-        raise InputError("it states a pattern for its groups.")
+    for side in ("", "test_"):
+        if not str(stated.get(f"{side}dataset", "own")).replace("-", "").replace("_", "").isalnum():
+            raise InputError("its dataset is not a name.")
+        if stated.get(f"{side}group_from", "none") not in KEYWORDS:
+            raise InputError("it states a pattern for its groups.")
     options = dict(given)
-    for name in ("dataset", "weights", "embeddings", "group_from", "test_site"):
+    if "test_dataset" not in (*stated, *description.local):
+        options |= dict.fromkeys(TEST_OPTIONS)
+    for name in ("dataset", "weights", "embeddings", "group_from", "test_site", "test_dataset", "test_group_from"):
         if name not in description.local:
             options[name] = None
         elif given.get(name) is None:

@@ -1,0 +1,154 @@
+"""`--test-dataset` and `--test-site`, from the command to a published page."""
+
+import shlex
+import shutil
+import zipfile
+from itertools import pairwise
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import cbirbench
+from cbirbench import InputError
+from cbirbench.reports.boards import boards_of
+from cbirbench.results.store import Store
+from patients import scan, write_dicom, write_patients
+from support import save
+
+
+def sheet(name, count, classes="abc", site=lambda n: "", header="image,label,patient,site"):
+    """It has no images. All such sheets use the same ids and patients."""
+    lines = [f"{n:03}.png,{classes[n // 2 % len(classes)]},p{n // 2},{site(n)}\n" for n in range(count)]
+    Path(name).write_text(header + "\n" + "".join(lines))
+    return np.arange(count) // 2 % len(classes)
+
+
+def vectors_for(labels):
+    rng = np.random.default_rng(0)
+    np.save("vectors.npy", values := rng.normal(size=(3, 16))[labels] + 2 * rng.normal(size=(len(labels), 16)))
+    return values / np.linalg.norm(values, axis=1, keepdims=True)
+
+
+def mean_average_precision(unit, labels, queries, database):
+    hits = labels[database][np.argsort(-unit[queries] @ unit[database].T)] == labels[queries, None]
+    return np.mean([np.mean(np.cumsum(row)[row] / (1 + np.flatnonzero(row))) for row in hits])
+
+
+def parts_of(dataset, **options):
+    """Each image's part in each repeat, by id."""
+    return cbirbench.splits(dataset, **options).set_index("id").filter(like="repeat_")
+
+
+def published_bytes():
+    files = [file for file in Path("leaderboards").rglob("*") if file.is_file()]
+    archives = [zipfile.ZipFile(file) for file in files if file.suffix == ".npz"]
+    members = [archive.read(name) for archive in archives for name in archive.namelist()]
+    return b"".join([*members, *(bytes(file) + file.read_bytes() for file in files)])
+
+
+def command_on_the_page(**placeholders):
+    page = next(Path("leaderboards").glob("boards/*/index.html")).read_text("utf-8")
+    words = shlex.split(page[page.index("bench run") :].split("<")[0])
+    return [placeholders.get(before[2:].replace("-", "_"), word) for before, word in pairwise(words)]
+
+
+def test_one_dataset_is_searched_for_the_images_of_another(bench):
+    labels = np.concatenate([sheet("secret-a.csv", 60), sheet("secret-b.csv", 24, "ab")])
+    unit = vectors_for(labels)
+    files = {"dataset": "secret-a.csv", "test_dataset": "secret-b.csv", "embeddings": "vectors.npy"}
+    (row,) = cbirbench.run("pretrained", **files).to_dict("records")
+    assert row["map"] == pytest.approx(mean_average_precision(unit, labels, np.arange(60, 84), np.arange(60)))
+    assert (row["queries"], row["database_size"]) == (24, 60) and "for different patients: 12." in row["notes"]
+    assert bench("publish").status == 0 and b"secret" not in published_bytes()
+    assert bench(*command_on_the_page(**files), "--format", "json").json[0]["map"] == row["map"]
+    given = [text for name, file in files.items() for text in (f"--{name.replace('_', '-')}", file)]
+    assert "1 have been trained again" in bench("verify", "leaderboards", "--rerun", *given).out
+    assert bench("publish", "--title", "Leeds on York").status == 0 and b"Leeds on York" in published_bytes()
+
+
+@pytest.mark.parametrize("split", ["random", "folds", "held-out", "unseen-classes"])
+def test_a_split_keeps_its_training_part_and_its_database(split):
+    sheet("a.csv", 120, "abcd"), sheet("b.csv", 24, "abcd", header="file,finding,who,site")
+    alone = parts_of("a.csv", split=split, repeats=3)
+    options = {"split": split, "repeats": 3, "test_dataset": "b.csv", "test_columns": "label=finding,group=who"}
+    both = parts_of("a.csv", **options)
+    assert both[:120].to_numpy().tolist() == alone.replace("query", "unused").to_numpy().tolist()
+    assert (both[120:] == "query").sum().tolist() == [12 if split == "unseen-classes" else 24] * 3
+    validation = parts_of("a.csv", **options, score_on="validation")
+    assert set(both.to_numpy()[validation.to_numpy() != "unused"]) == {"train"}
+
+
+def test_copies_of_the_first_datasets_images_are_not_queries():
+    write_patients("a", "{c}/patient{p}_{n}.png", patients=6)
+    for n in range(4):
+        save(Path("b", "ab"[n % 2], f"patient{n}_0.png"), scan(50 + n, 0))
+    shutil.copy("a/a/patient0_1.png", "b/b/patient8_0.png")
+    save(Path("b/a/patient9_0.png"), Image.open("a/a/patient2_0.png").transpose(Image.Transpose.ROTATE_90))
+    parts = parts_of("a", test_dataset="b").iloc[:, 0]
+    assert parts.index[parts == "unused"].tolist() == ["test-dataset/a/patient9_0", "test-dataset/b/patient8_0"]
+    assert (parts == "query").sum() == 4
+
+
+def test_a_dicom_patient_of_both_datasets_is_one_patient_unless_the_user_says_otherwise():
+    write_patients("a", "{c}/{i}.dcm", patients=6, each=2)
+    for n in range(8):
+        write_dicom(Path("b", "ab"[n // 2 % 2], f"{n}.dcm"), scan(50 + n // 2, n), PatientID=f"P{5 + n // 2}")
+    parts = parts_of("a", test_dataset="b").iloc[:, 0]
+    assert parts.index[parts == "unused"].tolist() == ["test-dataset/a/0", "test-dataset/a/1"]
+    assert (parts_of("a", test_dataset="b", test_group_from="dicom") == "query").sum().item() == 8
+
+
+def test_a_built_in_dataset_keeps_its_name_and_the_users_own_loses_it(bench, small):
+    for n in range(6):
+        save(Path("secret", str(n % 2), f"{n}.png"), scan(n, 0))
+    options = small | {"dataset": "digits", "sample": 60, "test_dataset": "secret"}
+    assert cbirbench.run("lsh", 8, **options)["queries"].tolist() == [6]
+    assert bench("publish").status == 0 and b"secret" not in published_bytes()
+    assert b"digits tested on own data" in published_bytes()
+    given = ("--test-dataset", "secret", "--weights", small["weights"])
+    assert "1 have been trained again" in bench("verify", "leaderboards", "--rerun", *given).out
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"test_dataset": "c.csv"}, "--dataset lacks: B, d. Those of --dataset that it lacks are: b, c."),
+        ({"test_dataset": "b.csv", "test_columns": "group=who"}, "In --test-dataset: --test-columns group=who"),
+        ({"test_dataset": "b.csv", "split": "leave-one-group-out"}, "makes every image a query"),
+        ({"test_dataset": "b.csv", "test_site": "x"}, "Give one of them"),
+        ({"test_columns": "group=who"}, "is for --test-dataset"),
+    ],
+)
+def test_bad_input_names_its_cause(options, message):
+    sheet("a.csv", 30), sheet("b.csv", 12), sheet("c.csv", 12, "aBd")
+    with pytest.raises(InputError, match=message):
+        cbirbench.splits("a.csv", **options)
+
+
+def test_repeats_with_the_same_queries_are_averaged_and_count_them_once(bench):
+    labels = sheet("a.csv", 180, site=lambda n: ["secret north", "secret south", "secret west"][n // 60])
+    unit = vectors_for(labels)
+    files = {"dataset": "a.csv", "embeddings": "vectors.npy"}
+    (row,) = cbirbench.run("pretrained", **files, test_site="secret west").to_dict("records")
+    parts, queries = parts_of("a.csv", test_site="secret west"), np.arange(120, 180)
+    each = [mean_average_precision(unit, labels, queries, np.flatnonzero(parts[name] == "database")) for name in parts]
+    assert (row["repeats"], row["queries"], row["map"]) == (5, 60, pytest.approx(np.mean(each)))
+    assert "(30 patients)" in Path("results/leaderboard.md").read_text("utf-8")
+    assert bench("publish").status == 0 and b"secret" not in published_bytes()
+    again = bench(*command_on_the_page(**files, test_site="secret west"), "--format", "json")
+    assert again.json[0]["map"] == row["map"]
+    given = ("--dataset", "a.csv", "--embeddings", "vectors.npy", "--test-site", "secret west")
+    assert "5 have been trained again" in bench("verify", "leaderboards", "--rerun", *given).out
+
+
+def test_each_site_has_a_board_and_a_querys_group_has_one_number_on_all_of_them():
+    vectors_for(sheet("a.csv", 120, "abcd", site=lambda n: "xyz"[n // 40]) % 3)
+    tasks = [{"test_site": "x"}, {"test_site": "y"}, {"split": "held-out"}, {"split": "unseen-classes"}]
+    for task in [*tasks, {"split": "leave-one-group-out"}]:
+        cbirbench.run("pretrained", dataset="a.csv", embeddings="vectors.npy", **task)
+    records = Store(Path("results")).records()
+    assert sorted(len(board.rows[0].records) for board in boards_of(records)) == [1, 1, 5, 5, 5]
+    assert len(records) == 17 and len({record.inputs.fingerprint for record in records}) == 1
+    assert all(record.scores.by_query.groups.tolist() == (record.split.queries // 2 * 2).tolist() for record in records)
