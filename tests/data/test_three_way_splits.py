@@ -93,7 +93,7 @@ def test_a_sites_images_are_the_queries_and_the_others_are_split_as_if_alone():
 
 
 def test_a_patient_of_two_sites_is_never_a_query_and_an_image_of_no_site_is_in_no_part():
-    data = with_test_site(sited(lambda n: None if n < 2 else "north" if n < 101 else "south"), "south")
+    data = with_test_site(sited(lambda n: [None, "N/A"][n] if n < 2 else "north" if n < 101 else "south"), "south")
     assert [note[-2:] for note in data.notes] == ["2.", "1."]
     for repeat in range(5):
         train, database, queries = parts(make_split(data, "held-out", repeat))
@@ -120,6 +120,12 @@ def test_validation_for_a_site_takes_its_queries_from_another():
 def test_a_site_that_cannot_be_tested_on_is_refused(site, message):
     with pytest.raises(InputError, match=message):
         with_test_site(sited(site), "south")
+
+
+def test_images_of_unknown_patients_are_one_group_however_that_is_written():
+    ids = ["unknown", "NA", "n/a", "#N/A", "?", "-", "Anonymous", "not known", "Nancy", "NA7", "0", "none2"]
+    data = dataset(len(ids), lambda n: "a", group=ids.__getitem__)
+    assert data.groups.tolist() == [0] * 8 + [8, 9, 10, 11] and "for their group: 8." in data.notes[0]
 
 
 _IMAGE = st.tuples(st.sampled_from([*"abcd", "a|c"]), st.integers(0, 60), st.integers(0, 600), st.integers(0, 4))

@@ -6,6 +6,7 @@ import numpy as np
 
 from cbirbench.api.errors import InputError, unknown
 from cbirbench.data import leaks
+from cbirbench.data.missing_ids import is_missing
 from cbirbench.data.prepared import External, PreparedDataset
 
 
@@ -19,12 +20,14 @@ def with_test_site(data: PreparedDataset, site: str) -> PreparedDataset:
     names = sorted(set(data.sites.tolist()) - {""})
     if site not in names:
         raise unknown(f"site of {data.title}", site, names)
-    if len(names) == 1:
+    others = [name for name in names if name != site and not is_missing(name)]
+    if not others:
         raise InputError(f"--test-site needs another site to train on, and {data.title} names only '{site}'.")
-    at_site, unplaced = data.sites == site, data.sites == ""
+    at_site, at_home = data.sites == site, np.isin(data.sites, others)
+    unplaced = ~at_site & ~at_home
     if unplaced.any():
         data = replace(data, notes=(*data.notes, f"Images left out because their site is unknown: {unplaced.sum():,}."))
-    rows = np.flatnonzero(~at_site & ~unplaced)
+    rows = np.flatnonzero(at_home)
     return with_external(data, External(data.subset(rows), rows, np.flatnonzero(at_site), site))
 
 

@@ -12,6 +12,7 @@ from cbirbench.api.groups import Grouping
 from cbirbench.data import evidence
 from cbirbench.data.evidence import shown_path
 from cbirbench.data.holdout import linked_sets
+from cbirbench.data.missing_ids import with_one_unknown_group
 from cbirbench.io.console import counted
 
 SOURCES = ("dicom", "names", "folders")
@@ -87,10 +88,11 @@ def decide_groups(
 
     used.sort(key=lambda grouping: (-len(grouping.groups), len(set(grouping.groups.values())), _rank(grouping)))
     widest, groups = used[0], _joined(items, used)
+    groups, on_unknown = with_one_unknown_group(groups) if splitting else (groups, ())
     inferred = chosen is None and widest.source in ("names", "folders")
     if splitting and chosen is None and (inferred or widest.unit not in ("patient", "group")):
         _ask_if_a_class_has_one_group(items, widest, groups)
-    notes = _notes_on_divided_patients(items, groups, informative, group_from)
+    notes = (*_notes_on_divided_patients(items, groups, informative, group_from), *on_unknown)
     grouped = [replace(item, group=groups.get(item.id)) for item in items]
     return Groups(grouped, widest.unit, widest.origin, inferred, notes)
 

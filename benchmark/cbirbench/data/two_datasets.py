@@ -9,6 +9,7 @@ from cbirbench.api.dataset import Dataset, Item, Listing
 from cbirbench.api.errors import InputError
 from cbirbench.data.external import with_external
 from cbirbench.data.holdout import linked_numbers
+from cbirbench.data.missing_ids import is_missing
 from cbirbench.data.pixels import ImageCache
 from cbirbench.data.prepared import External, PreparedDataset, copy_numbers, facts_without_images, numbered_labels
 from cbirbench.io.console import listed_briefly
@@ -109,7 +110,7 @@ def _groups_of(data: PreparedDataset) -> np.ndarray:
 
 def _patients_in_both(ours: Sequence[str], theirs: Sequence[str], test: PreparedDataset) -> np.ndarray:
     """A mask of the test images in whose group is a DICOM patient of the first dataset."""
-    ids = set(ours) - {""}
+    ids = {id for id in set(ours) if not is_missing(id)}
     named = np.array([len(ids) > 1 and id in ids for id in theirs])  # one id for all is an anonymiser's
     return np.isin(_groups_of(test), _groups_of(test)[named])
 
