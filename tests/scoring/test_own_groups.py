@@ -1,6 +1,7 @@
 """Leaving out a query's group must equal deleting those rows for that query alone."""
 
 import json
+import re
 
 import numpy as np
 import pytest
@@ -14,7 +15,7 @@ from cbirbench.scoring.relevance import Membership, Relevance
 from cbirbench.scoring.totals import scored_queries
 
 CUTOFFS = [1, 4, 30]
-OVER_CLASSES = ("-macro", "-precision", "-recall", "-f1")
+OVER_QUERIES = re.compile("-(macro|precision|recall|f1)$|^robustness")  # a query's value depends on the others
 
 
 class Chebyshev(cbirbench.ExactIndex):
@@ -56,7 +57,8 @@ def compare_with_deleting(scorer, queries, database, relevance):
         mine, theirs = relevance.queries[query : query + 1], relevance.database[kept]
         scored.append((theirs & mine).any() if relevance.multi_label else (theirs == mine).any())
         if scored[-1]:
-            alone[query] = scorer(queries[[query]], database[kept], Relevance(mine, theirs, relevance.classes))
+            sites = Membership(relevance.sites.queries[[query]], relevance.sites.database[kept])
+            alone[query] = scorer(queries[[query]], database[kept], Relevance(mine, theirs, 3, sites=sites))
     assert scored_queries(relevance).tolist() == scored
     if not alone:
         with pytest.raises(cbirbench.InputError, match="nothing can be scored"):
@@ -66,15 +68,22 @@ def compare_with_deleting(scorer, queries, database, relevance):
     assert result.scored.tolist() == scored
     assert result.facts["chance"] == pytest.approx(np.mean([one.facts["chance"] for one in alone.values()]))
     for query, one in alone.items():
-        expected = {name: values[0] for name, values in one.by_query.items() if not name.endswith(OVER_CLASSES)}
+        expected = {name: values[0] for name, values in one.by_query.items() if not OVER_QUERIES.search(name)}
         assert {name: result.by_query[name][query] for name in expected} == pytest.approx(expected, abs=1e-12)
 
 
 def relevance_for(rng, queries, rows, groups, several_labels=False):
     labels = rng.random((2, rows, 3)) < 0.4 if several_labels else rng.integers(3, size=(2, rows), dtype=np.int32)
     numbers = rng.integers(-1, groups, size=(2, rows)) if groups > 1 else np.zeros((2, rows), int)
+    sites = rng.integers(-1, 2, size=(2, rows))
     numbers[0, 0] = groups  # one that the database lacks
-    return Relevance(labels[0, :queries], labels[1], 3, Membership(numbers[0, :queries], numbers[1]))
+    return Relevance(
+        labels[0, :queries],
+        labels[1],
+        3,
+        Membership(numbers[0, :queries], numbers[1]),
+        Membership(sites[0, :queries], sites[1]),
+    )
 
 
 @pytest.mark.parametrize("kind", ["hamming", "l2", "quantised", "plugin"])

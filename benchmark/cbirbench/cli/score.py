@@ -15,7 +15,7 @@ def command(
         Argument(
             metavar="FILE.npz",
             help="With query_codes, query_labels, database_codes and database_labels. "
-            "Optional: own_rows, or query_groups and database_groups.",
+            "Optional: own_rows, or query_groups and database_groups; query_sites and database_sites.",
         ),
     ],
     index: Annotated[

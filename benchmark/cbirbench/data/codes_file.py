@@ -9,7 +9,7 @@ from cbirbench.api.errors import InputError
 from cbirbench.data.array_files import npz_arrays
 
 ARRAYS = ("query_codes", "query_labels", "database_codes", "database_labels")
-_OPTIONAL = ("own_rows", "query_groups", "database_groups")
+_OPTIONAL = ("own_rows", "query_groups", "database_groups", "query_sites", "database_sites")
 
 
 def read_codes_file(file: Path) -> dict[str, np.ndarray]:

@@ -9,9 +9,10 @@ import numpy as np
 
 from cbirbench.api.errors import InputError
 from cbirbench.data.prepared import PreparedDataset
-from cbirbench.data.split import GROUP_OUT
+from cbirbench.data.split import GROUP_OUT, Split
 from cbirbench.data.splits import make_split, split_names
 from cbirbench.io.digests import array_digest, digest
+from cbirbench.scoring.relevance import Membership, Relevance
 
 CHECKED_REPEATS = 10
 _LATER_SPLITS = ("held-out", GROUP_OUT)
@@ -24,11 +25,18 @@ class Labelling:
     classes: list[str]
     labels: np.ndarray
     groups: np.ndarray
+    sites: np.ndarray | None = None  # numbers, and never names; -1 where the site is unknown
 
     @classmethod
     def of(cls, data: PreparedDataset) -> "Labelling":
         groups = data.identical if data.groups is None else data.groups
-        return cls(list(data.classes), data.labels, groups.astype(np.int32))
+        return cls(list(data.classes), data.labels, groups.astype(np.int32), data.site_numbers)
+
+    def relevance(self, split: Split, order: np.ndarray | slice = slice(None)) -> Relevance:
+        """What scores a split whose database is indexed in this order."""
+        queries, database = split.queries, split.database[order]
+        sites = None if self.sites is None else Membership(self.sites[queries], self.sites[database])
+        return Relevance(self.labels[queries], self.labels[database], len(self.classes), split.left_out(order), sites)
 
     @property
     def digest(self) -> str:
@@ -57,4 +65,5 @@ def reference_checksums(data: PreparedDataset) -> dict[str, Any]:
             with suppress(InputError):  # not every dataset has enough classes for every split
                 made = [make_split(data, name, n, validation=part == "validation") for n in range(CHECKED_REPEATS)]
                 splits[f"{name} {part}"] = [split.digest for split in made]
-    return {"labelling": Labelling.of(data).digest, "splits": splits}
+    sites = {} if data.site_numbers is None else {"sites": array_digest(data.site_numbers)}
+    return {"labelling": Labelling.of(data).digest, **sites, "splits": splits}

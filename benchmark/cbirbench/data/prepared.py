@@ -83,6 +83,13 @@ class PreparedDataset:
         names = [item.site or "" for item in self.items]
         return np.array(names) if any(names) else None
 
+    @cached_property
+    def site_numbers(self) -> np.ndarray | None:
+        """A number for each image's site, or -1 where it is unknown."""
+        if self.sites is None:
+            return None
+        return np.where(self.sites == "", -1, np.unique(self.sites, return_inverse=True)[1]).astype(np.int32)
+
     def classes_in(self, rows: np.ndarray) -> np.ndarray:
         return np.flatnonzero(self.labels[rows].any(axis=0)) if self.multi_label else np.unique(self.labels[rows])
 

@@ -44,6 +44,8 @@ def score(
     leave_own_out: bool | None = None,
     query_groups: Any = None,
     database_groups: Any = None,
+    query_sites: Any = None,
+    database_sites: Any = None,
 ) -> dict[str, float]:
     """Exact, tie-aware metrics, by name. docs/metrics.md defines them.
 
@@ -55,6 +57,7 @@ def score(
     some is refused. `leave_own_out=True` says that all are there, and `leave_own_out=False` keeps every row.
 
     `query_groups` and `database_groups` name each image's patient or slide. A query then ranks no image of its own.
+    `query_sites` and `database_sites` name each image's hospital, and add the robustness index.
     """
     ranker = HammingIndex() if index is None else create_index(index)
     if not isinstance(ranker, ExactIndex):
@@ -68,8 +71,10 @@ def score(
                 f"{side}_codes has {len(codes)} rows but {side}_labels has {len(labels)}. Give one label a code."
             )
     ranks = checked("cutoffs", cutoffs)
-    relevance = replace(relevance, groups=membership_from(query_groups, database_groups, "groups", relevance))
+    groups = membership_from(query_groups, database_groups, "groups", relevance)
+    sites = membership_from(query_sites, database_sites, "sites", relevance)
+    relevance = replace(relevance, groups=groups, sites=sites)
     own = own_groups(queries, ranker.database, relevance, own_rows, leave_own_out)
     result = evaluate(ranker, queries, replace(relevance, groups=own), ranks)
-    left_out = "own_group_left_out" if relevance.groups else "own_row_left_out"
+    left_out = "own_group_left_out" if groups else "own_row_left_out"
     return result.metrics | {left_out: own is not None and bool(own.sizes.any())}

@@ -8,6 +8,7 @@ from math import isnan
 from cbirbench.io.console import counted
 from cbirbench.registry.parameters import shown
 from cbirbench.reports.boards import Board
+from cbirbench.reports.metric_notes import shown_robustness
 from cbirbench.reports.notes import LEVEL_MARK, SHARE_HEADING, all_notes, backbone_notes, departure_notes, title
 from cbirbench.reports.rows import Row
 from cbirbench.reports.table import Cell, Number, Table
@@ -36,7 +37,8 @@ def board_table(board: Board, narrow: bool = False) -> Table:
     """If it is `narrow`, every second cut-off is left out."""
     cutoffs, ranking = board.first.scores.cutoffs, board.rank_by
     precisions = [f"precision@{r}" for r in cutoffs[:: 2 if narrow and len(cutoffs) > 3 else 1]]
-    extras = [metric for metric in _WHERE_PRESENT if any(metric in row.metrics for row in board.rows)]
+    optional = (*_WHERE_PRESENT, shown_robustness(board))
+    extras = [metric for metric in optional if any(metric in row.metrics for row in board.rows)]
     others = [metric for metric in ("map", *precisions, *extras) if metric != ranking]
     columns: dict[str, list[Cell]] = defaultdict(list)
     for row in board.rows:

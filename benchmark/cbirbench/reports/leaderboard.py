@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from cbirbench.io.files import lock_for, replacing
 from cbirbench.reports.boards import boards_of
-from cbirbench.reports.summaries import as_csv, class_rows, summaries, trial_rows
+from cbirbench.reports.summaries import as_csv, class_rows, confusion_rows, summaries, trial_rows
 from cbirbench.reports.text import as_markdown
 from cbirbench.results.record import Record
 from cbirbench.results.store import Store
@@ -22,6 +22,8 @@ def write_leaderboard(store: Store, current: Sequence[Record], rank_by: str) -> 
             "leaderboard.csv": as_csv(rows),
             "classes.csv": as_csv(class_rows(rows)),
         }
+        if confusion := confusion_rows(rows):
+            tables["confusion.csv"] = as_csv(confusion)
         if trials := trial_rows(sorted(stored, key=lambda record: record.finished)):
             tables["trials.csv"] = as_csv(trials)
         for name, text in tables.items():

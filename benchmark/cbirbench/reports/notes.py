@@ -7,6 +7,7 @@ from cbirbench.api.options import BOARD, ROW
 from cbirbench.io.console import counted
 from cbirbench.reports.backbones import at_size
 from cbirbench.reports.boards import Board
+from cbirbench.reports.metric_notes import metric_notes
 from cbirbench.reports.rows import Row
 from cbirbench.reports.training import SETTINGS, budget_in_words, contradicted, departures, training_in_words
 from cbirbench.results.record import MADE_ELSEWHERE, Record
@@ -205,6 +206,7 @@ def all_notes(board: Board) -> list[str]:
         *_training_notes(board.rows, lambda row: departed),
         *statistics_notes(board),
         *share_notes(board),
+        *metric_notes(board),
         *(f"{_names(rows, board.rows)}: {note}." for note, rows in by_remark.items()),
     ]
     if len(by_hardware) == 1:

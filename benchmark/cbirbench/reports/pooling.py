@@ -10,7 +10,9 @@ import numpy as np
 from cbirbench.results.migrations import predicted_counts
 from cbirbench.results.record import Record
 from cbirbench.scoring.classification import RATIOS, Predictions, class_ratios, classification_scores
+from cbirbench.scoring.names import needs_sites
 from cbirbench.scoring.relevance import over_classes
+from cbirbench.scoring.robustness import robustness
 
 _ROTATING = ("folds", "held-out", "given", "official")
 _COUNTS = ("queries", "queries_left_out")
@@ -79,9 +81,10 @@ class _Folds:
     def pooled(self) -> RowScores:
         scores, by_class = self.scores, self.scores.by_class
         scores.fold_weights, scores.by_class = self.fold_weights, {}
-        for metric in ("roc-auc", "dice"):  # a fold has them only if one of its queries does
-            if any(metric in table.names for table in self.tables):
+        for metric in dict.fromkeys(name for table in self.tables for name in table.names):
+            if metric in ("roc-auc", "dice") or needs_sites(metric):  # a fold has them only if one of its queries does
                 scores.by_query[metric] = _joined(self.records, metric)
+        scores.by_query |= robustness(scores.by_query, self.records[0].scores.cutoffs, self.weights)
         for metric in [name for name in by_class if name in scores.by_query]:
             if metric.rpartition("-")[2] not in RATIOS:
                 self._add_classes(metric)

@@ -9,6 +9,7 @@ from typing import Any
 
 from cbirbench.reports.backbones import weights_of
 from cbirbench.reports.boards import Board
+from cbirbench.reports.confusion import confusion_matrices
 from cbirbench.reports.escaping import spreadsheet
 from cbirbench.reports.notes import row_notes, split_notes
 from cbirbench.reports.rows import Row
@@ -16,7 +17,7 @@ from cbirbench.reports.training import SETTINGS, departures, training_in_words, 
 from cbirbench.results.record import Record
 
 PHASES = ("train", "encode", "index", "search")
-_NESTED = ("by_class", "intervals")
+_NESTED = ("by_class", "intervals", "confusion")
 
 
 def summaries(boards: Iterable[Board]) -> list[dict[str, Any]]:
@@ -63,6 +64,7 @@ def summary(board: Board, row: Row) -> dict[str, Any]:
         "parameters": inputs.parameters,
         "intervals": row.intervals,
         "by_class": _by_class(row),
+        "confusion": confusion_matrices(row, board.rank_by),
     }
     return values | dict.fromkeys(["protocol", "tuning_trials", *_setup(row)]) if row.made_elsewhere else values
 
@@ -88,7 +90,7 @@ def _by_class(row: Row) -> dict[str, dict[str, float]]:
 
 
 def as_csv(rows: Sequence[dict[str, Any]]) -> str:
-    """Scores by class, and intervals other than MAP's, are left to JSON and to tables of their own."""
+    """Scores by class, confusion matrices and intervals other than MAP's are left to JSON and to other tables."""
     text = io.StringIO()
     columns = [name for name in dict.fromkeys(name for row in rows for name in row) if name not in _NESTED]
     writer = csv.writer(text, lineterminator="\n")
@@ -99,7 +101,8 @@ def as_csv(rows: Sequence[dict[str, Any]]) -> str:
     return text.getvalue()
 
 
-def class_rows(rows: Sequence[dict[str, Any]]) -> list[dict[str, Any]]:
+def _named(row: dict[str, Any]) -> dict[str, Any]:
+    """The columns that tell a row from the others."""
     names = (
         "method",
         "variant",
@@ -113,10 +116,20 @@ def class_rows(rows: Sequence[dict[str, Any]]) -> list[dict[str, Any]]:
         "backbone_label",
         "made_elsewhere",
     )
+    return {name: row[name] for name in names}
+
+
+def class_rows(rows: Sequence[dict[str, Any]]) -> list[dict[str, Any]]:
+    return [_named(row) | {"class": label} | metrics for row in rows for label, metrics in row["by_class"].items()]
+
+
+def confusion_rows(rows: Sequence[dict[str, Any]]) -> list[dict[str, Any]]:
     return [
-        {name: row[name] for name in names} | {"class": label} | metrics
+        _named(row) | {"predicted_by": classifier, "class": true, "predicted": predicted, "queries": count}
         for row in rows
-        for label, metrics in row["by_class"].items()
+        for classifier, matrix in row["confusion"].items()
+        for true, counts in matrix.items()
+        for predicted, count in counts.items()
     ]
 
 

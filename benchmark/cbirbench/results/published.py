@@ -110,7 +110,8 @@ class PublishedFolder:
         """Records by id, and their datasets by fingerprint. A dataset that is already here stays as it is."""
         for fingerprint, labelling in labellings.items():
             if not (self.root / "datasets" / f"{fingerprint}.npz").exists():
-                self.write(f"datasets/{fingerprint}.npz", npz_bytes(vars(labelling)))
+                arrays = {name: array for name, array in vars(labelling).items() if array is not None}
+                self.write(f"datasets/{fingerprint}.npz", npz_bytes(arrays))
         with ThreadPoolExecutor(2 * cores()) as pool:  # which waits on the disk as much as it compresses
             list(pool.map(self.write_record, records, records.values()))
 
@@ -127,7 +128,12 @@ class PublishedFolder:
                 numbers = labels.ndim == 1 and labels.dtype == np.int32 and 0 <= labels.min() <= labels.max() < count
                 if not numbers and (labels.dtype != bool or labels.shape[1:] != (count,)):
                     raise ValueError("the labels do not fit the classes")
-                self._labellings[fingerprint] = Labelling(stored["classes"].tolist(), labels, stored["groups"])
+                sites = stored.get("sites")
+                if sites is not None and (
+                    sites.dtype != np.int32 or sites.shape != labels.shape[:1] or sites.min() < -1
+                ):
+                    raise ValueError("it does not have one site for each image")
+                self._labellings[fingerprint] = Labelling(stored["classes"].tolist(), labels, stored["groups"], sites)
         return self._labellings[fingerprint]
 
     def reruns(self) -> dict[str, Rerun]:

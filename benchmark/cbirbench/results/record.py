@@ -22,6 +22,7 @@ from cbirbench.scoring.classification import Predictions
 JSON_MEMBER = "record.json"
 MADE_ELSEWHERE = "made elsewhere"
 FORMAT = 3
+METRICS_VERSION = 2  # raise it with a new metric, so that stored runs are scored again from their codes
 CORE_VERSION = 1  # raise it with any change to the core that would change a run's codes or scores
 
 
@@ -120,6 +121,11 @@ class Scores:
     by_class: dict[str, dict[str, float]]  # metric, then class
     curves: dict[str, list[int | float]]
     by_query: ByQuery
+    version: int = 1  # `METRICS_VERSION`, when they were scored
+
+    @property
+    def lack_metrics(self) -> bool:
+        return self.version < METRICS_VERSION
 
 
 @dataclass(frozen=True)

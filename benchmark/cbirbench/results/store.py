@@ -143,7 +143,9 @@ class Store:
         if fingerprint not in self._labellings:
             stored = self._dataset(fingerprint)
             classes, groups = stored["classes"], np.array(stored["group_numbers"], np.int32)
-            self._labellings[fingerprint] = Labelling(classes, numbered_labels(stored["labels"], classes), groups)
+            sites = np.array(stored["site_numbers"], np.int32) if stored.get("site_numbers") else None
+            labels = numbered_labels(stored["labels"], classes)
+            self._labellings[fingerprint] = Labelling(classes, labels, groups, sites)
         return self._labellings[fingerprint]
 
     def has_dataset(self, fingerprint: str) -> bool:
@@ -224,6 +226,7 @@ def _dataset_json(data: PreparedDataset) -> dict[str, Any]:
         "labels": [sorted(set(item.labels)) for item in items],
         "groups": [item.group for item in items],
         "group_numbers": labelling.groups.tolist(),
+        "site_numbers": None if labelling.sites is None else labelling.sites.tolist(),
         "paths": [str(file_of(item.image) or "") for item in items],
     }
 

@@ -11,7 +11,7 @@ from cbirbench.api.codes import BinaryCodes
 from cbirbench.api.errors import InputError
 from cbirbench.data.labelling import Labelling, known_splits
 from cbirbench.data.split import GROUP_OUT
-from cbirbench.io.digests import digest
+from cbirbench.io.digests import array_digest, digest
 from cbirbench.registry.plugins import Registry
 from cbirbench.results.damage import DAMAGE
 from cbirbench.results.export import OF_THE_ENCODER, needs_codes
@@ -21,7 +21,9 @@ from cbirbench.scoring.classification import RATIOS, Predictions
 from cbirbench.scoring.exact import HammingIndex
 from cbirbench.scoring.health import code_health
 from cbirbench.scoring.metrics import Evaluation, evaluate
+from cbirbench.scoring.names import needs_sites
 from cbirbench.scoring.relevance import Relevance, over_classes
+from cbirbench.scoring.robustness import robustness, shares_are_possible
 from cbirbench.scoring.threads import cores, limit_threads
 from cbirbench.scoring.totals import scored_queries
 
@@ -128,6 +130,8 @@ def _check_split(record: Record, labelling: Labelling, checksums: Mapping[str, A
         return False
     if labelling.digest != checksums["labelling"]:
         raise _Mismatch("the published labels or groups are not the built-in dataset's")
+    if "sites" in checksums and (labelling.sites is None or array_digest(labelling.sites) != checksums["sites"]):
+        raise _Mismatch("the published sites are not the built-in dataset's")
     if inputs.test_site:  # the published labels name no sites
         return False
     expected = known_splits(checksums, inputs.split, inputs.scored_on, inputs.repeat)
@@ -154,9 +158,8 @@ def _as_first_of_each(groups: np.ndarray, values: np.ndarray) -> np.ndarray:
 
 
 def _check_scores(published: Record, labelling: Labelling) -> Record:
-    split, labels = published.split, labelling.labels
     _check_contents(published)
-    relevance = Relevance(labels[split.queries], labels[split.database], len(labelling.classes), split.left_out())
+    relevance = labelling.relevance(published.split)
     if published.codes:
         index = HammingIndex()
         index.build(published.codes[1])
@@ -252,11 +255,14 @@ def _from_scores_by_query(record: Record, relevance: Relevance) -> Evaluation:
     """What labels and scores by query give, which is less than codes do."""
     by_query, metrics = record.scores.by_query, record.scores.metrics
     scored = scored_queries(relevance)
-    plain = by_query.select([name for name in by_query.names if name == "map" or "@" in name])
+    of_sites = {name: by_query.select([name])[0] for name in by_query.names if needs_sites(name)}
+    plain = by_query.select([n for n in by_query.names if n == "map" or ("@" in n and n not in of_sites)])
     if (np.isnan(plain) == scored).any() or np.nanmin(plain) < 0 or np.nanmax(plain) > 1 + _TOLERANCE:
         raise _Mismatch("a query's score is missing, or is not from 0 to 1")
+    if of_sites and not shares_are_possible(of_sites, record.scores.cutoffs, relevance):
+        raise _Mismatch("its shares of neighbours by site do not fit the published sites")
     counts = {"queries": scored.sum(), "queries_left_out": (~scored).sum(), "database_size": relevance.database_size}
-    derived = Evaluation(scored, {"chance": metrics["chance"], **counts})
+    derived = Evaluation(scored, {"chance": metrics["chance"], **counts}, robustness(of_sites, record.scores.cutoffs))
     for name in record.scores.by_class.keys() & set(by_query.names):
         if name.rpartition("-")[2] not in RATIOS:
             derived.by_class[name] = over_classes(by_query.select([name])[0], relevance.queries, relevance.classes)[0]

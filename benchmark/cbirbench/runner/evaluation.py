@@ -1,13 +1,17 @@
 """Scoring one run against the labels and masks that its encoder never saw."""
 
+from collections.abc import Mapping
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from cbirbench.api.codes import Codes
 from cbirbench.api.encoder import Inspection
+from cbirbench.data.labelling import Labelling
 from cbirbench.results.arrays import RunArrays
-from cbirbench.results.record import ByQuery, Record, Scores
+from cbirbench.results.export import OF_THE_ENCODER
+from cbirbench.results.record import METRICS_VERSION, ByQuery, Record, Scores
 from cbirbench.runner.spec import RunSpec
 from cbirbench.scoring.approximate import evaluate_approximate
 from cbirbench.scoring.classification import Predictions
@@ -17,10 +21,7 @@ from cbirbench.scoring.relevance import Relevance
 
 
 def _relevance(spec: RunSpec, order: np.ndarray | slice = slice(None)) -> Relevance:
-    """For a database that is indexed in this order."""
-    labels, split = spec.data.labels, spec.split
-    database_rows = split.database[order]
-    return Relevance(labels[split.queries], labels[database_rows], len(spec.data.classes), split.left_out(order))
+    return Labelling.of(spec.data).relevance(spec.split, order)
 
 
 def evaluate_codes(spec: RunSpec, queries: Codes, database: Codes) -> Evaluation:
@@ -68,14 +69,19 @@ def as_scores(spec: RunSpec, evaluation: Evaluation) -> Scores:
     names, values = list(evaluation.by_query), np.array(list(evaluation.by_query.values()), np.float32)
     units, labels = spec.split.units.astype(np.int32), data.labels[spec.split.queries]
     by_query = ByQuery(names, values, units, list(data.classes), labels, evaluation.predictions)
-    return Scores(spec.cutoffs, evaluation.metrics, by_class, evaluation.curves, by_query)
+    return Scores(spec.cutoffs, evaluation.metrics, by_class, evaluation.curves, by_query, METRICS_VERSION)
 
 
 def rescored(spec: RunSpec, record: Record, arrays: RunArrays) -> Record:
-    """A stored run at other cut-offs, from its codes."""
-    evaluation, old = evaluate_codes(spec, arrays.query_codes, arrays.database_codes), record.scores
-    for name, values in zip(old.by_query.names, old.by_query.values, strict=True):
-        if "@" not in name:  # those of its classifier and masks cannot be had from the codes
-            evaluation.by_query.setdefault(name, values)
-    evaluation.predictions = old.by_query.predictions | evaluation.predictions
-    return replace(record, scores=replace(as_scores(spec, evaluation), by_class=old.by_class))
+    """A stored run, scored again from its codes. The scores of its own classifier and masks stay as they were."""
+    old = record.scores
+
+    def of_the_encoder(named: Mapping[str, Any]) -> dict[str, Any]:
+        return {name: value for name, value in named.items() if name.startswith(OF_THE_ENCODER)}
+
+    evaluation = evaluate_codes(spec, arrays.query_codes, arrays.database_codes)
+    evaluation.by_query |= of_the_encoder(dict(zip(old.by_query.names, old.by_query.values, strict=True)))
+    evaluation.predictions |= of_the_encoder(old.by_query.predictions)
+    new = as_scores(spec, evaluation)
+    metrics, by_class = new.metrics | of_the_encoder(old.metrics), new.by_class | of_the_encoder(old.by_class)
+    return replace(record, scores=replace(new, metrics=metrics, by_class=by_class))

@@ -26,6 +26,7 @@ from cbirbench.results.record import Description, Inputs
 from cbirbench.runner.embeddings import backbones_of, prepare_with
 from cbirbench.runner.listing import prepare_for, read_listing
 from cbirbench.runner.outside import OutsideMethod, outside_methods, without_outside_settings
+from cbirbench.runner.rank_metric import check_rank_metric
 from cbirbench.runner.spec import RunSpec
 from cbirbench.runner.variants import recipes_for
 from cbirbench.scoring.names import rankable
@@ -144,6 +145,7 @@ def plan(
     ) > MAX_RUNS:
         raise InputError(f"That is {count:,} runs, which is past the limit of {MAX_RUNS:,}.")
     first = plan_board(config, registry, chooser, splits)
+    check_rank_metric(config.rank_by, first.data, first.splits)
     repeats, planned, declined = range(len(first.splits)), [], []
     for board, (recipe, bits) in product([first, *map(first.on, first.others)], rows):
         specs = [board.spec(recipe, bits, repeat) for repeat in repeats]

@@ -34,7 +34,7 @@ class Scheduler:
         self._stopping = Event()
 
     def stored(self, spec: RunSpec) -> Record | None:
-        """The run's record, if nothing is left to do for it."""
+        """The run's record, if it need not be trained, nor scored at other cut-offs."""
         record = self.store.find(spec.inputs.key, spec.cutoffs)
         if record is None or record.scores.cutoffs != spec.cutoffs or self._needs_retiming(record):
             return None
@@ -42,7 +42,7 @@ class Scheduler:
 
     def complete(self, specs: Sequence[RunSpec]) -> dict[RunSpec, Record]:
         for spec in specs:
-            if record := self.stored(spec):
+            if (record := self.stored(spec)) and not record.scores.lack_metrics:
                 self.records[spec] = record
                 self.progress.skip(spec)
             else:
@@ -96,11 +96,11 @@ class Scheduler:
         return self.retime and record.timings.shared_device and not record.inputs.trial
 
     def _at_its_cutoffs(self, spec: RunSpec) -> Record | None:
-        """The stored record, scored again from its codes if it has other cut-offs."""
+        """The stored record, scored again from its codes if it has other cut-offs or lacks newer metrics."""
         from cbirbench.runner.evaluation import rescored
 
         record = self.store.find(spec.inputs.key, spec.cutoffs)
-        if record is None or record.scores.cutoffs == spec.cutoffs:
+        if record is None or (record.scores.cutoffs == spec.cutoffs and not record.scores.lack_metrics):
             return record
         try:
             record = rescored(spec, record, self.store.arrays(spec.inputs.key))

@@ -10,8 +10,10 @@ from cbirbench.api.index import Index
 from cbirbench.scoring import ties
 from cbirbench.scoring.exact import ExactIndex
 from cbirbench.scoring.metrics import Evaluation
+from cbirbench.scoring.neighbours import Neighbours
 from cbirbench.scoring.rankings import QueryScores
 from cbirbench.scoring.relevance import Relevance
+from cbirbench.scoring.top_scores import TopScores
 
 
 def checked_search(index: Index, queries: Codes, k: int, size: int) -> tuple[np.ndarray, np.ndarray]:
@@ -37,6 +39,7 @@ def evaluate_approximate(
     """
     size, depth = len(exact.database), max(cutoffs)
     scores = QueryScores.empty(len(queries), cutoffs, [], np.empty(0))
+    top = TopScores(relevance, cutoffs, ())
     agreement = np.zeros((len(cutoffs), len(queries)))
     for block in exact.blocks(len(queries)):
         spare = int(relevance.groups.sizes[block].max()) if relevance.groups else 0
@@ -53,6 +56,7 @@ def evaluate_approximate(
                 kept = (rows < 0) | ~relevance.groups.same(query, rows)
                 distances, rows = distances[kept][:k], rows[kept][:k]
             found = rows >= 0
+            top.add(query, Neighbours.of(1, np.zeros(found.sum(), np.int64), distances[found], rows[found]))
             hits = relevant[rows] & found
             groups = ties.groups_of_sorted(distances, distances[hits])
             # Whatever it did not return lies past every cut-off.
@@ -65,6 +69,7 @@ def evaluate_approximate(
                 agreement[place, query] = ((true[rows[:r]] <= lowest[r - 1]) & found[:r]).mean()
     result = Evaluation.of(scores, relevance.database_size)
     result.add_cutoffs(scores, cutoffs)
+    result.add_top_scores(top.by_query(scores.overall[:, ties.RELEVANT]), cutoffs)
     for r, values in zip(cutoffs, agreement, strict=True):
         result.add(f"index-recall@{r}", values)
     return result

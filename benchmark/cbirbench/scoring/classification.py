@@ -26,6 +26,10 @@ class Predictions:
     def joined(cls, blocks: "list[Predictions]") -> "Predictions":
         return cls(*map(np.concatenate, zip(*(vars(block).values() for block in blocks), strict=True)))
 
+    def right(self, labels: np.ndarray) -> np.ndarray:
+        """The share of each query's prediction that goes to its own class."""
+        return np.bincount(self.queries, self.shares * (self.classes == labels[self.queries]), len(labels))
+
     def take(self, queries: np.ndarray) -> "Predictions":
         """The predictions of these queries, which may repeat, numbered in their order."""
         sizes = np.bincount(self.queries)
@@ -53,7 +57,7 @@ def classification_scores(
     is the metric plus its first-order effect on it. A class that is never predicted has a precision of 0.
     """
     queries, chosen, shares = predictions.queries, predictions.classes, predictions.shares
-    right = np.bincount(queries, shares * (chosen == labels[queries]), len(labels))
+    right = predictions.right(labels)
     correct, actual = np.bincount(labels, right * weights, classes), np.bincount(labels, weights, classes)
     predicted, present = np.bincount(chosen, shares * weights[queries], classes), actual > 0
     by_query, by_class = {"accuracy": right}, {}

@@ -11,9 +11,10 @@ from cbirbench.scoring import ties
 from cbirbench.scoring.classification import Predictions, classification_scores
 from cbirbench.scoring.distinct import distinct_rows
 from cbirbench.scoring.exact import ExactIndex, HammingIndex
-from cbirbench.scoring.names import AT_CUTOFFS, VOTERS
+from cbirbench.scoring.names import AT_CUTOFFS, voters
 from cbirbench.scoring.rankings import RADIUS, QueryScores, score_queries
 from cbirbench.scoring.relevance import Relevance, over_classes
+from cbirbench.scoring.robustness import robustness
 from cbirbench.scoring.top_scores import TopScores
 
 FALSE_RATES = np.linspace(0, 1, 41) ** 2  # dense near 0, where good methods differ
@@ -56,6 +57,11 @@ class Evaluation:
         for name, values in zip(AT_CUTOFFS, _at_cutoffs(scores, cutoffs), strict=True):
             self.by_query |= {name.format(r): column for r, column in zip(cutoffs, values.T, strict=True)}
 
+    def add_top_scores(self, by_query: dict[str, np.ndarray], cutoffs: Sequence[int]) -> None:
+        for name, values in by_query.items():
+            self.add(name, values)
+        self.by_query |= robustness(self.by_query, cutoffs)
+
     def add_classifier(self, name: str, predictions: Predictions, relevance: Relevance) -> None:
         self.predictions[name] = predictions
         by_query, by_class = classification_scores(predictions, relevance.queries, self.scored, relevance.classes)
@@ -71,7 +77,7 @@ def evaluate(
     *,
     detailed: bool = False,
 ) -> Evaluation:
-    """Score queries against a built index. `detailed` adds the curves and the votes."""
+    """Score queries against a built index. `detailed` adds the curves, and each vote's scores by class."""
     queries = index.checked(queries)
     size = relevance.database_size
     curve = np.unique(np.geomspace(1, max(size, 1), _CURVE_POINTS).round()).astype(int).tolist() if detailed else []
@@ -81,7 +87,7 @@ def evaluate(
         queries = queries[firsts]
     by_kind = QueryScores.empty(len(firsts), cutoffs, curve, FALSE_RATES if detailed else FALSE_RATES[:0])
     of_kinds = relevance.for_queries(firsts)
-    top = TopScores(of_kinds, VOTERS if detailed and not relevance.multi_label else ())
+    top = TopScores(of_kinds, cutoffs, () if relevance.multi_label else voters(cutoffs))
     score_queries(index, queries, of_kinds, by_kind, top)
     scores = by_kind.take(kinds)
     result = Evaluation.of(scores, size)
@@ -90,14 +96,19 @@ def evaluate(
     result.add("map", average_precision)
     result.add("map-macro", balanced)
     result.add_cutoffs(scores, cutoffs)
+    of_top = top.by_query(by_kind.overall[:, ties.RELEVANT])
+    result.add_top_scores({name: values[kinds] for name, values in of_top.items()}, cutoffs)
     result.add("retrieval-rate", scores.overall[:, ties.RETRIEVAL_RATE])
     result.add("roc-auc", areas)  # a query to which everything is relevant has none
     if isinstance(index, HammingIndex):
         sizes, hits = scores.ball.T
         result.add(f"precision@radius{RADIUS}", hits / np.maximum(sizes, 1))
         result.add(f"empty@radius{RADIUS}", sizes == 0)
-    for voters, predictions in top.predictions().items():
-        result.add_classifier(f"vote{voters}", predictions.take(kinds), relevance)
+    for count, predictions in top.predictions().items():
+        if detailed:
+            result.add_classifier(f"vote{count}", predictions.take(kinds), relevance)
+        else:
+            result.add(f"vote{count}-accuracy", predictions.right(of_kinds.queries)[kinds])
     if detailed:
         copies = np.bincount(kinds)
         precision, recall = (_mean_curve(points, copies) for points in _at_cutoffs(by_kind, curve)[:2])
@@ -116,5 +127,5 @@ def _mean_curve(points: np.ndarray, copies: np.ndarray) -> list[float]:
 
 def _at_cutoffs(scores: QueryScores, cutoffs: Sequence[int]) -> list[np.ndarray]:
     """A (queries, cutoffs) array for each of `AT_CUTOFFS`."""
-    hits, precision, by_hits = np.moveaxis(scores.at_cutoffs[:, np.searchsorted(scores.cutoffs, cutoffs)], 2, 0)
-    return [hits / cutoffs, hits / scores.overall[:, ties.RELEVANT, None], precision, by_hits]
+    hits, *others = np.moveaxis(scores.at_cutoffs[:, np.searchsorted(scores.cutoffs, cutoffs)], 2, 0)
+    return [hits / cutoffs, hits / scores.overall[:, ties.RELEVANT, None], *others]

@@ -38,7 +38,7 @@ class QueryScores:
         cls, queries: int, cutoffs: Sequence[int], curve: Sequence[int], false_rates: np.ndarray
     ) -> "QueryScores":
         ranks = np.array(sorted({*cutoffs, *curve}), np.int64)
-        shapes = [(ties.OVERALL_COLUMNS,), (len(ranks), 3), (len(false_rates),), (2,)]
+        shapes = [(ties.OVERALL_COLUMNS,), (len(ranks), 4), (len(false_rates),), (2,)]
         tables = [np.full((queries, *shape), np.nan) for shape in shapes]
         return cls(ranks, np.array([rank in cutoffs for rank in ranks.tolist()], bool), false_rates, *tables)
 
@@ -70,7 +70,7 @@ def checked_distances(index: ExactIndex, queries: Codes) -> np.ndarray:
 
 
 def _pieces(share: slice, entries_each: int) -> Iterator[slice]:
-    step = min(max(_ENTRIES_AT_ONCE // max(entries_each, 1), 1), _QUERIES_AT_ONCE)
+    step = min(max(_ENTRIES_AT_ONCE // entries_each, 1), _QUERIES_AT_ONCE)
     return (slice(start, min(start + step, share.stop)) for start in range(share.start, share.stop, step))
 
 
@@ -104,8 +104,7 @@ def _from_histograms(
             scores.fill(rows, sizes, hits)
             scores.ball[rows, 0] = sizes[:, : RADIUS + 1].sum(axis=1)
             scores.ball[rows, 1] = hits[:, : RADIUS + 1].sum(axis=1)
-            if depth:
-                top.add(rows.start, neighbours(rows, sizes))
+            top.add(rows.start, neighbours(rows, sizes))
 
     in_parallel(work, len(queries), words.size + 2000)
 
@@ -122,8 +121,7 @@ def _from_distances(
             queries, columns = queries[kept], columns[kept]
         apart = distances[rows][queries, columns]
         order = np.lexsort((apart, queries))
-        weights = np.ones(len(order), np.int32)
-        return Neighbours.of(rows.stop - rows.start, queries, apart[order], columns[order], weights)
+        return Neighbours.of(rows.stop - rows.start, queries, apart[order], columns[order])
 
     def work(share: slice) -> None:
         for rows in _pieces(share, distances.shape[1]):
@@ -134,7 +132,6 @@ def _from_distances(
                 scores.fill(slice(query, query + 1), groups[0], groups[1])
                 if len(lowest):
                     radii[row] = lowest[-1]
-            if top.depth:
-                top.add(first + rows.start, neighbours(rows))
+            top.add(first + rows.start, neighbours(rows))
 
     in_parallel(work, *distances.shape)

@@ -34,12 +34,14 @@ class Relevance:
     """Both sides' labels: `int32` class numbers below `classes`, or boolean (rows, classes) matrices.
 
     With `groups`, the database rows of a query's own group are left out of its ranking, in every metric.
+    With `sites`, the robustness index is scored too.
     """
 
     queries: np.ndarray
     database: np.ndarray
     classes: int
     groups: Membership | None = None
+    sites: Membership | None = None
 
     @property
     def multi_label(self) -> bool:
@@ -61,17 +63,16 @@ class Relevance:
         return ~self.groups.same(query) if self.groups and self.groups.sizes[query] else slice(None)
 
     def for_queries(self, queries: np.ndarray) -> "Relevance":
-        groups = self.groups and replace(self.groups, queries=self.groups.queries[queries])
-        return replace(self, queries=self.queries[queries], groups=groups)
+        groups, sites = (one and replace(one, queries=one.queries[queries]) for one in (self.groups, self.sites))
+        return replace(self, queries=self.queries[queries], groups=groups, sites=sites)
 
     def query_words(self) -> np.ndarray:
         """All that tells queries apart but their codes, as (queries, words) of `uint64`."""
-        known = [self.groups.queries] if self.groups else []
-        return np.hstack([label_words(column) for column in (self.queries, *known)])
+        return _side_by_side(self.queries, *(one.queries for one in (self.groups, self.sites) if one))
 
     def database_words(self) -> np.ndarray:
         """Likewise for database rows, but without their groups."""
-        return label_words(self.database)
+        return _side_by_side(self.database, self.sites.database) if self.sites else label_words(self.database)
 
     @cached_property
     def _by_class(self) -> np.ndarray:
@@ -100,8 +101,12 @@ def label_words(labels: np.ndarray) -> np.ndarray:
     return np.ascontiguousarray(np.pad(octets, ((0, 0), (0, -octets.shape[1] % 8)))).view(np.uint64)
 
 
+def _side_by_side(*columns: np.ndarray) -> np.ndarray:
+    return np.hstack([label_words(column) for column in columns])
+
+
 def relevance_from(query_labels: Any, database_labels: Any) -> Relevance:
-    """Read users' labels: vectors of numbers or strings, or 0/1 matrices."""
+    """Read users' labels: vectors of numbers or strings, or 0/1 matrices, which may be one-hot."""
     queries, database = _labels(query_labels, "query_labels"), _labels(database_labels, "database_labels")
     if queries.shape[1:] != database.shape[1:]:
         raise InputError(
@@ -109,12 +114,15 @@ def relevance_from(query_labels: Any, database_labels: Any) -> Relevance:
             "Give two vectors, or two 0/1 matrices with the same columns."
         )
     if queries.ndim == 2:
-        return Relevance(queries, database, queries.shape[1])
+        classes = queries.shape[1]
+        if all(np.count_nonzero(side) == len(side) and side.any(axis=1).all() for side in (queries, database)):
+            queries, database = (side.argmax(axis=1).astype(np.int32) for side in (queries, database))
+        return Relevance(queries, database, classes)
     return Relevance(*_numbered(queries, database, "labels"))
 
 
 def membership_from(of_queries: Any, of_database: Any, what: str, relevance: Relevance) -> Membership | None:
-    """Read users' groups or sites: a vector of numbers or strings for each side, or None for both."""
+    """Read users' groups or sites: a vector of numbers or strings for each side, in which "" is unknown."""
     if of_queries is None and of_database is None:
         return None
     vectors = []
@@ -129,7 +137,8 @@ def membership_from(of_queries: Any, of_database: Any, what: str, relevance: Rel
         vectors.append(_array(given, name, advice))
         if vectors[-1].shape != (len(labels),):
             raise InputError(f"{name} has shape {vectors[-1].shape}. {advice}")
-    return Membership(*_numbered(vectors[0], vectors[1], what)[:2])
+    numbers = _numbered(vectors[0], vectors[1], what)[:2]
+    return Membership(*(np.where(names == "", NONE, side) for names, side in zip(vectors, numbers, strict=True)))
 
 
 def _numbered(queries: np.ndarray, database: np.ndarray, what: str) -> tuple[np.ndarray, np.ndarray, int]:

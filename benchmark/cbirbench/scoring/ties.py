@@ -63,6 +63,17 @@ def _mean_over_hits(size: int, hits: int, taken: int, before: int, hits_before: 
     return total / weights
 
 
+@njit(nogil=True, cache=True)
+def _chance_of_a_hit(size: int, hits: int, taken: int) -> float:
+    """1 - C(size - hits, taken) / C(size, taken), in which `hits` and `taken` may change places."""
+    fewer, more, missed = min(hits, taken), max(hits, taken), 1.0
+    for place in range(fewer):
+        missed *= (size - more - place) / (size - place)
+        if missed < 1e-18:
+            break
+    return 1 - missed
+
+
 @njit(nogil=True, cache=True, error_model="numpy", inline="always")
 def _untied_run(
     sizes: np.ndarray, hits: np.ndarray, group: int, before: int, hits_before: int, end: int, most_misses: int
@@ -95,8 +106,8 @@ def score_groups(
 ) -> None:
     """Score each row of groups. A query with nothing relevant gets only its `RELEVANT` column.
 
-    `at_cutoffs[query, i]` gets the hits in the top `cutoffs[i]`, and if `named[i]` its AP and its AP by hits found.
-    `true_rates` gets the ROC curve at `false_rates`. Both of those lists ascend.
+    `at_cutoffs[query, i]` gets the hits in the top `cutoffs[i]`, and if `named[i]` its AP, its AP by hits found, and
+    the chance that it has a hit. `true_rates` gets the ROC curve at `false_rates`. Both of those lists ascend.
     """
     for query in range(len(sizes)):
         everything, relevant = sizes[query].sum(), hits[query].sum()
@@ -129,6 +140,7 @@ def score_groups(
                     inside = _precision_sum(size, found, taken, before, hits_before, _harmonic_span(before, taken))
                     at_cutoffs[query, cutoff, 1] = (so_far + inside) / min(cutoffs[cutoff], relevant)
                     at_cutoffs[query, cutoff, 2] = _mean_over_hits(size, found, taken, before, hits_before, so_far)
+                    at_cutoffs[query, cutoff, 3] = 1.0 if hits_before else _chance_of_a_hit(size, found, taken)
                 cutoff += 1
             if before < relevant <= before + size:
                 overall[query, RETRIEVAL_RATE] = (hits_before + found * (relevant - before) / size) / relevant

@@ -53,7 +53,7 @@ def vote(near: Neighbours, labels: np.ndarray, classes: int, voters: int, first_
 
     Images tied at the cut share the places that are left, and classes that draw share the prediction.
     """
-    counts, votes = np.empty(len(near.first_ties) - 1, np.int64), np.zeros(classes, np.int64)
+    counts, votes = np.empty(near.count, np.int64), np.zeros(classes, np.int64)
     winners = np.empty(len(labels) + len(counts), np.int64)
     total = _winners(
         labels, near.weights, near.first_entries, near.sizes, near.first_ties, voters, votes, counts, winners

@@ -51,17 +51,18 @@ def publish(
         conflicts += _add_reported(settings, figures)
 
         added: dict[str, Record] = {}
+        reruns = folder.reruns()
         for (_, id), record in incoming.items():
             old = added.get(id, records.get(id))
-            if old and old.scores.metrics != record.scores.metrics:
+            if old and not _agree(old, record):
                 conflicts.append(
                     f"{named(id, record)} is already published with other scores, as timed on {old.timings.hardware}. "
                     "The first stands, so that nobody picks the luckier run."
                 )
-            elif not old or old.timings.shared_device > record.timings.shared_device:
+            elif not old or _adds_to(old, record, id in reruns):
                 added[id] = redacted(record)
         labellings = {fingerprint: source.labelling(fingerprint) for fingerprint, source in sources.items()}
-        verified = check_records(records | added, labellings.__getitem__, settings, folder.reruns())
+        verified = check_records(records | added, labellings.__getitem__, settings, reruns)
         if verified.problems:
             raise InputError("\n  ".join(["Nothing was published, since these fail their check:", *verified.problems]))
 
@@ -72,6 +73,19 @@ def publish(
     start = out / ("index.html" if settings.site else "overview.md")
     log(f"Added {counted(len(added), 'record')}; {out} has {len(records | added):,}. The site starts at {start}")
     return conflicts
+
+
+def _agree(old: Record, new: Record) -> bool:
+    """On the metrics that both state. A run that was scored again may have more, and differ by rounding."""
+    theirs, mine = old.scores.metrics, new.scores.metrics
+    return all(abs(theirs[name] - mine[name]) < 1e-12 for name in theirs.keys() & mine.keys())
+
+
+def _adds_to(old: Record, new: Record, was_rerun: bool) -> bool:
+    """Whether it has more metrics, or better timings. A rerun vouches for just the metrics that it saw."""
+    if old.scores.version != new.scores.version:
+        return old.scores.version < new.scores.version and not was_rerun
+    return old.timings.shared_device > new.timings.shared_device
 
 
 def write_site(folder: PublishedFolder, verified: VerifiedRecords) -> None:
