@@ -35,8 +35,8 @@ def study(tmp_path_factory, weights):
         def __init__(self):
             super().__init__(data)
 
-        def read(self):
-            items = super().read().items
+        def read(self, data_dir):
+            items = super().read(data_dir).items
             return Listing(
                 [replace(i, labels=(NAMES["abcd".index(i.id[0])],), group=f"secret {i.id[2]}") for i in items]
             )
