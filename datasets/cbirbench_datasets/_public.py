@@ -55,6 +55,10 @@ class PublicDataset(Dataset):
     def reference_checksums(self) -> dict[str, Any] | None:
         return shipped(self.name)["key"] if self.reference else None
 
+    @classmethod
+    def checksums_of_copies(cls) -> dict[str, Any]:
+        return shipped(cls.name)["copies"] if cls.copies else {}
+
     def _downloaded(self) -> Path:
         return download_from_kaggle(self.name, self.kaggle) if self.kaggle else download(self.name, self.downloads)
 

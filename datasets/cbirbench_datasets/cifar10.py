@@ -58,6 +58,7 @@ class Cifar10(PublicDataset):
 
     citation = "Krizhevsky, Learning Multiple Layers of Features from Tiny Images, 2009"
     licence = "none is known"
+    reference = ("8ae51904077e375e401339f9",)
     image_size = 64
     augment = "flip"
     official_size = 60_000

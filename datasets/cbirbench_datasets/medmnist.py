@@ -11,6 +11,7 @@ from cbirbench_datasets._reference import shipped
 from cbirbench_datasets.npz import read_medmnist
 
 _PLAIN_SIZE = 28
+_REFERENCES = {"breastmnist": ("70cc617fb91ae7aa4f7cfca9",)}
 _SMALLEST_INPUT = 64  # a backbone reduces an image 32 times
 
 
@@ -47,6 +48,7 @@ def _dataset(plain_name: str, size: int, facts: dict[str, Any]) -> type[MedMnist
         "name": name,
         "variant_of": "" if is_plain else plain_name,
         "licence": facts["licence"],
+        "reference": _REFERENCES.get(name, ()),
         "classes": facts["classes"],
         "image_size": max(size, _SMALLEST_INPUT),
         "augment": facts["augment"],

@@ -141,6 +141,11 @@ class Dataset(Component, ABC):
         """Digests of the `reference` copy's labels and splits, which `bench verify` checks published rows against."""
         return None
 
+    @classmethod
+    def checksums_of_copies(cls) -> Mapping[str, Mapping[str, Any]]:
+        """The same for other public copies of it, by their fingerprints."""
+        return {}
+
     def listing_without_images(self, data_dir: Path | None) -> Listing:
         """For embeddings or codes that were made elsewhere. It may have `has_images` false if the images are absent."""
         return self.listing(data_dir)

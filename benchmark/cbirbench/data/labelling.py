@@ -51,6 +51,7 @@ def known_splits(checksums: Mapping[str, Any], split: str, scored_on: str, repea
     """
     name = f"{split} {scored_on}"
     releases = [checksums["splits"], *checksums.get("earlier_splits", ())]
+    releases.append(checksums.get("splits_with_exact_copies", {}))  # those that `--copies exact` changes
     versions = [splits[name] for splits in releases if name in splits]
     if repeat >= CHECKED_REPEATS if versions else split in _LATER_SPLITS:
         return None

@@ -76,10 +76,11 @@ def check_records(
     known = [entry.value for entry in Registry(groups=["cbirbench.datasets"]).entries("dataset")]
     built_in = {kind.reference[0]: (kind.name, kind().reference_checksums()) for kind in known if kind.reference}
     reserved = {name for name, _ in built_in.values()}
+    copies = {fingerprint: sums for kind in known for fingerprint, sums in kind.checksums_of_copies().items()}
 
     def check(id: str, published: Record) -> tuple[Record, VerificationStatus] | str:
         fingerprint, rerun = published.inputs.fingerprint, reruns.get(id)
-        name, checksums = built_in.get(fingerprint, (None, None))
+        name, checksums = built_in.get(fingerprint, (None, copies.get(fingerprint)))
         try:
             labelling = labelling_of(fingerprint)
             against_dataset = _check_split(published, labelling, checksums)
