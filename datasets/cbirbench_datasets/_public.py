@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 from cbirbench import Dataset, Download, Listing, download, download_from_kaggle, is_downloaded
 from cbirbench_datasets._copies import Copy, note_on_copy
 from cbirbench_datasets._reference import shipped
-from cbirbench_datasets._walking import folders_with, not_this_dataset
+from cbirbench_datasets._walking import folders_with, not_this_dataset, own_folder
 
 
 class PublicDataset(Dataset):
@@ -63,7 +63,5 @@ class PublicDataset(Dataset):
         return download_from_kaggle(self.name, self.kaggle) if self.kaggle else download(self.name, self.downloads)
 
     def _find(self, folder: Path) -> Path | None:
-        """One folder may hold several datasets, each under its own name."""
-        if (folder / self.name).is_dir():
-            folder = folder / self.name
+        folder = own_folder(self.name, folder)
         return next((found for marker in self.markers for found in folders_with(folder, marker)), None)

@@ -67,6 +67,11 @@ def folders_with(root: Path, marker: str) -> list[Path]:
     return []
 
 
+def own_folder(name: str, root: Path) -> Path:
+    """One folder may hold several built-in datasets, each under its own name."""
+    return root / name if (root / name).is_dir() else root
+
+
 def not_this_dataset(name: str, root: Path, expected: str) -> InputError:
     return InputError(
         f"{root} is not the {name} dataset, which holds {expected}. Point --data-dir at its unpacked "

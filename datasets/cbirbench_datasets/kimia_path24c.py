@@ -5,7 +5,7 @@ from pathlib import Path
 
 from cbirbench import Dataset, InputError, Item, Listing, Part, hookimpl
 from cbirbench_datasets._layout import read_class_folders
-from cbirbench_datasets._walking import folders_with, not_this_dataset
+from cbirbench_datasets._walking import folders_with, not_this_dataset, own_folder
 
 _PATTERNS: dict[Part, str] = {"train": "*[Tt][Rr][Aa][Ii][Nn]*", "test": "*[Tt][Ee][Ss][Tt]*"}
 _EXPECTED = "a training folder and a test folder, with those words in their names, each holding s0 to s23"
@@ -22,7 +22,7 @@ class KimiaPath24C(Dataset):
     official_size = 22_591 + 1_325
 
     def is_present(self, data_dir: Path | None) -> bool:
-        return data_dir is not None and bool(folders_with(data_dir, "s23"))
+        return data_dir is not None and bool(folders_with(own_folder(self.name, data_dir), "s23"))
 
     def how_to_get(self) -> str:
         return (
@@ -33,6 +33,7 @@ class KimiaPath24C(Dataset):
     def listing(self, data_dir: Path | None) -> Listing:
         if data_dir is None:
             raise InputError(f"{self.name} cannot be downloaded for you: {self.how_to_get()}")
+        data_dir = own_folder(self.name, data_dir)
         items: list[Item] = []
         for part, pattern in _PATTERNS.items():
             named = [match for root in folders_with(data_dir, pattern) for match in root.glob(pattern)]

@@ -43,7 +43,7 @@ def _dataset(plain_name: str, size: int, facts: dict[str, Any]) -> type[MedMnist
     address = f"https://zenodo.org/records/10519652/files/{file}?download=1"
     larger = " Add -64, -128 or -224 for larger ones." if is_plain else ""
     attributes = {
-        "__doc__": f"{facts['images']:,} {facts['shows']} of {size} x {size}, {len(facts['classes'])} classes.{larger}",
+        "__doc__": f"{facts['images']:,} {facts['shows']} in {len(facts['classes'])} classes, at {size} px.{larger}",
         "__module__": __name__,
         "name": name,
         "variant_of": "" if is_plain else plain_name,

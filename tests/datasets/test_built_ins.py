@@ -105,8 +105,9 @@ def test_kimia_path24c(tmp_path):
         prepared("kimia-path24c")
     roots = {"Training-patches/Training": range(2), "Test-patches-MostUsed": [2]}
     files = {f"K/{r}/s{s}/{n}.jpg": encoded(picture(s, n), "JPEG") for r in roots for s in range(24) for n in roots[r]}
-    zipfile.ZipFile(io.BytesIO(zipped(files))).extractall(tmp_path / "k")
-    data = prepared("kimia-path24c", tmp_path / "k")
+    zipfile.ZipFile(io.BytesIO(zipped(files))).extractall(tmp_path / "kimia-path24c")
+    (tmp_path / "another" / "train").mkdir(parents=True)
+    data = prepared("kimia-path24c", tmp_path)
     split = make_split(data, "given", 0)
     assert (len(data.classes), len(split.train), len(split.queries)) == (24, 48, 24)
 
