@@ -14,6 +14,8 @@ _GROUP_COLUMN = re.compile(rf"(?:{_FILLER})*(?P<word>{'|'.join(_UNITS)})s?(?:{_F
 _PATIENT_COLUMN = re.compile(rf".*(patient|subject|participant)({_ID})")  # after any prefix
 # Alone, these words more often head a description, such as the kind of lesion or of scan, than an id.
 _NEED_AN_ID = {"study", "lesion", "specimen", "visit", "series", "scan", "volume"}
+_ANY_ID = re.compile(r"(?i:(^|[\W_])id)$|[a-z]I[Dd]$")
+_FEWEST_IDS = 10  # fewer are more likely to be scanners or hospitals
 _NAME_COLUMN = re.compile(r"(image|img|file|sample|tile|patch)?(id|name|path|filename)|file|img")
 
 
@@ -86,6 +88,20 @@ def sheet_groupings(
                 f"`{name}` is empty. Fill it in on every row. If an empty cell means that the image belongs "
                 f"with no other, give --columns {shlex.quote(f'group={name}')}",
             )
+    return groupings
+
+
+def doubtful_groupings(columns: Sequence[Column], ids: Sequence[str], labels: Sequence[object]) -> list[Grouping]:
+    """Columns such as `ID` or `animal_id` whose ids repeat. They may be patients, so the user is asked."""
+    groupings = []
+    for name, cells in (column for column in columns if _ANY_ID.search(column.name)):
+        groups = {id: cell for id, cell in zip(ids, cells, strict=True) if cell}
+        if max(_FEWEST_IDS - 1, len(set(labels))) < len(set(groups.values())) < len(groups):
+            doubt = (
+                f"The column {name} has the same id on several rows. If those rows are of one patient or source, give "
+                f"--columns {shlex.quote(f'group={name}')}. If not, give --group-from none, or name the right groups."
+            )
+            groupings.append(Grouping("sheet", f"the column {name}", groups, column=name, doubt=doubt))
     return groupings
 
 

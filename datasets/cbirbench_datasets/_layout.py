@@ -46,7 +46,8 @@ def read_class_folders(root: Path, labelled: bool = True, class_level: int | Non
     classes = {label for item in items for label in item.labels}
     if labelled and len(classes) < 2:
         found = f"only the class '{classes.pop()}'" if classes else "no class folders, or only one"
-        raise InputError(f"{root} has {found}. {_LAYOUT}")
+        advice = f"If a sheet has the labels, give --dataset {sheets[0]}" if (sheets := sheets_in(root)) else _LAYOUT
+        raise InputError(f"{root} has {found}. {advice}")
     check_one_spelling(classes, "class folders", root)
 
     notices = [_skip_note(skipped)] if skipped else []

@@ -82,7 +82,7 @@ class Locator:
     def _at(self, start: _Start, path: str) -> list[str]:
         folder, slash, name = path.removeprefix(start.prefix).rpartition("/")
         found, entries = self._folder(os.path.join(start.folder, folder + slash))  # noqa: PTH118, for speed
-        return [found + entry for entry in _best(entries.get(_key(name), ()), name) if os.path.isfile(found + entry)]  # noqa: PTH113
+        return [found + entry for entry in _best(entries.get(_key(name), ()), name)]
 
     def _folder(self, path: str) -> tuple[str, dict[str, list[str]]]:
         """A folder's path as it is spelled on disk, and its entries by each name that a sheet may give them."""
@@ -90,7 +90,8 @@ class Locator:
             found, (above, slash, name) = path, path.rstrip("/").rpartition("/")
             if slash and not os.path.isdir(path):  # noqa: PTH112, since Path's methods raise on a name that is too long
                 above, entries = self._folder(above + slash)
-                found = above + next(iter(_best(entries.get(_key(name), ()), name)), name) + "/"
+                spellings = entries.get(_key(name) + "/", [])
+                found = above + (spellings[0] if len(spellings) == 1 else name + "/")
             entries = defaultdict(list)
             for entry in _names_in(found):
                 for key in _keys(entry):
@@ -145,8 +146,10 @@ def _best(entries: Sequence[str], name: str) -> Sequence[str]:
 
 
 def _names_in(folder: str) -> list[str]:
+    """Those of folders end in a slash."""
     try:
-        return sorted(os.listdir(folder))  # noqa: PTH208
+        with os.scandir(folder) as entries:
+            return sorted(entry.name + "/" if entry.is_dir() else entry.name for entry in entries)
     except (OSError, ValueError):
         return []
 

@@ -9,7 +9,13 @@ from pathlib import Path
 import numpy as np
 
 from cbirbench import Column, InputError, Item, Layout, Listing, Sheet
-from cbirbench_datasets._columns import column_of_names, is_group_column, letters_of, sheet_groupings
+from cbirbench_datasets._columns import (
+    column_of_names,
+    doubtful_groupings,
+    is_group_column,
+    letters_of,
+    sheet_groupings,
+)
 from cbirbench_datasets._known_names import known_groupings
 from cbirbench_datasets._labels import Labels, check_filled, labels_from_folders, labels_from_marks, labels_in
 from cbirbench_datasets._levels import folders_below_labels
@@ -74,6 +80,8 @@ def list_sheet(sheet: Sheet, layout: Layout, root: Path, labelled: bool = True, 
         notices.append(f"Ignored columns: {', '.join(ignored)}. If one holds patients, give --columns group=NAME.")
     if not any(grouping.groups for grouping in groupings):
         groupings += folders_below_labels(items)
+        if labelled:
+            groupings += doubtful_groupings([c for c in sheet.columns if c.name in ignored], ids, labels)
     naming = [name for name, _ in filter(None, (names, *others))]
     columns = {column.name: column.cells for column in sheet.columns}
     distinct = [columns[name] for name in dict.fromkeys(naming) if len(set(columns[name])) == len(ids)]

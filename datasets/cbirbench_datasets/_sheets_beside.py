@@ -46,9 +46,11 @@ def with_sheets_beside(root: Path, listing: Listing, layout: Layout, labelled: b
     if chosen and not any(grouping.chosen for grouping in groupings):
         raise InputError(f"--columns group={chosen}: no sheet in {root} lists these images and has that column.")
     listing = replace(listing, groupings=[*listing.groupings, *groupings])
-    if not labelled or any(item.part or item.fold for item in items):
+    if any(item.part or item.fold for item in items):
+        if layout.columns.keys() & {"split", "fold"}:
+            raise InputError(f"The folders of {root} give its split. To use a sheet's, give that sheet as --dataset.")
         return listing
-    return _with_given_split(root, listing, columns, layout)
+    return _with_given_split(root, listing, columns, layout) if labelled else listing
 
 
 def _with_given_split(root: Path, listing: Listing, columns: Sequence[Column], layout: Layout) -> Listing:

@@ -19,6 +19,13 @@ def test_a_zip_is_the_same_dataset_as_its_folder_and_a_damaged_copy_is_unpacked_
     assert prepared("a.zip").fingerprint == data.fingerprint
 
 
+def test_a_zip_runs_audits_and_indexes(bench, flags, images):
+    shutil.make_archive("a", "zip", images)
+    assert bench("run", "--methods", "lsh", *flags[2:], "--dataset", "a.zip").status == 0
+    assert bench("audit", "a.zip", "--format", "json").json["classes"] == {"a": 20, "b": 20, "c": 20}
+    assert "Added 60 images" in bench("index", "a.zip", "--from", "lsh").out
+
+
 def test_a_zip_of_images_and_their_sheet_is_read_by_the_sheet():
     class_folders(Path("d"), ["images"], each=2)
     Path("d/m.csv").write_text("id_code,diagnosis\n0,a\n1,b\n")

@@ -20,6 +20,8 @@ def test_a_medmnist_file_gives_a_board_on_its_own_split(bench, flags):
     (row,) = bench("run", "--methods", "lsh", *flags[2:], "--dataset", "m.npz", "--format", "json").json
     parts = bench("audit", "m.npz", "--format", "json").json["parts"]
     assert row["split"] == "given" and parts == {part: {"0": 3, "1": 3} for part in ("test", "train", "validation")}
+    assert "Added 18 images" in bench("index", "m.npz", "--from", "lsh").out
+    assert "Added 0 images" in bench("index", "m.npz").out
 
 
 @pytest.mark.parametrize("in_memory", [0, 1 << 20])

@@ -13,6 +13,7 @@ import pytest
 import cbirbench
 from cbirbench import InputError, Layout
 from cbirbench_datasets.manifest import Manifest
+from patients import write_patients
 from support import class_folders, picture, prepared, save
 
 
@@ -181,6 +182,15 @@ def test_columns_that_give_the_split(header, cells, columns, expected):
 def test_a_column_that_may_give_the_split_is_never_ignored(header, cells, message):
     with pytest.raises(InputError, match=message):
         listing(f"image,label,{header}\n" + "".join(f"{n},a,{row}\n" for n, row in enumerate(cells.split())))
+
+
+@pytest.mark.parametrize("column", ["ID", "animal_id", "EyeID"])
+def test_a_column_of_ids_that_repeat_asks(column):
+    sheet = write_patients("d", "{i}.png", {column: "{p}"}, each=2)
+    with pytest.raises(InputError, match=f"--columns group={column}"):
+        prepared(sheet)
+    assert len(set(prepared(sheet, columns={"group": column}).groups)) == 12
+    assert prepared(sheet, group_from="none").groups is None
 
 
 def test_a_sheet_among_class_folders_gives_its_folds():
