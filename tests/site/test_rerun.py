@@ -2,7 +2,10 @@
 
 from pathlib import Path
 
+import numpy as np
+
 import cbirbench
+from cbirbench.data import splits
 from cbirbench.results.published import PublishedFolder
 from patients import write_patients
 from support import loss_plugin
@@ -32,3 +35,21 @@ def test_a_row_whose_source_has_changed_is_trained_again_and_says_so(bench, smal
         "utf-8"
     )
     assert [facts.source_changed for facts in PublishedFolder(Path("leaderboards")).reruns().values()] == [True]
+
+
+def test_a_row_of_the_first_unseen_classes_keeps_its_board_its_split_and_its_tuning(bench, monkeypatch):
+    lines = [f"{n:03}.png,c{n % 8},p{n // 4}\n" for n in range(160)]
+    Path("sheet.csv").write_text("image,label,patient\n" + "".join(lines))
+    np.save("vectors.npy", np.random.default_rng(0).normal(size=(160, 8)) + 2 * np.eye(8)[np.arange(160) % 8])
+    files = ("--dataset", "sheet.csv", "--embeddings", "vectors.npy")
+    command = ("run", *files, "--methods", "sdh", "--bits", 8, "--split", "unseen-classes", "--tune", 2)
+    with monkeypatch.context() as earlier:  # it took the classes from a random split
+        drawn = splits._drawn
+        earlier.setattr(splits, "_drawn", lambda data, name, repeat: drawn(data, "random", repeat))
+        earlier.setattr("cbirbench.data.leaks._without_training_images_in_database", lambda data, split: split)
+        earlier.setattr("cbirbench.data.unseen_classes.VERSION", 1)
+        bench(*command)
+    bench(*command), bench("publish")
+    tables = [table.read_text("utf-8") for table in Path("leaderboards").glob("boards/*/table.md")]
+    assert sorted("from an earlier release" in table for table in tables) == [False, True]
+    assert "2 have been trained again" in bench("verify", "leaderboards", "--rerun", *files).out

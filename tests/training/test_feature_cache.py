@@ -100,7 +100,7 @@ def test_runs_with_other_features_share_no_key_cache_or_row(small, empty_cache):
     assert stored_codes("mixed") == stored_codes("float32") != stored_codes("bf16")
     (mixed,) = Store(Path("mixed")).records()
     earlier = asdict(mixed.inputs) | {"protocol": mixed.inputs.protocol.stated}
-    del earlier["feature_precision"]
+    del earlier["feature_precision"], earlier["test_site"], earlier["split_version"]
     assert mixed.inputs.key == digest(earlier) and mixed.options["feature_precision"] == "float32"
     cbirbench.run(["pretrained"], **small, precision="bf16", out="mixed")
     assert len(Store(Path("mixed")).records()) == 2

@@ -22,6 +22,7 @@ class Split:
     unit: str = "image"  # what it keeps apart: images, or a kind of group such as "patient"
     # The id of each query's unit, which is the same in every repeat.
     units: np.ndarray = field(default_factory=lambda: np.empty(0, int))
+    version: int = 1  # of the rules that made it. Version 1 of `unseen-classes` let groups both train and be searched
 
     @cached_property
     def leaves_group_out(self) -> bool:
@@ -50,9 +51,8 @@ class Split:
         return sides
 
     @classmethod
-    def of(cls, sides: np.ndarray, units: np.ndarray | None = None) -> "Split":
-        split = cls(np.flatnonzero(sides & 1), np.flatnonzero(sides & 2), np.flatnonzero(sides & 4))
-        return split if units is None else replace(split, units=units)
+    def of(cls, sides: np.ndarray) -> "Split":
+        return cls(np.flatnonzero(sides & 1), np.flatnonzero(sides & 2), np.flatnonzero(sides & 4))
 
     def left_out(self, order: np.ndarray | slice = slice(None)) -> Membership | None:
         """The groups that are left out of their own queries' rankings, for a database that is indexed in `order`."""

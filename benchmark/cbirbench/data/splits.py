@@ -107,8 +107,9 @@ def validation_split(data: PreparedDataset, test: Split, name: str, repeat: int)
     """The given validation part, minus what it shares with the test part, or else a piece of the training part."""
     if name == GROUP_OUT:
         raise no_validation()
-    if name in ("held-out", "unseen-classes") and name not in data.shipped_splits:
-        return validation_within(data, test.train, repeat, name == "unseen-classes")
+    unseen_classes = name == "unseen-classes" and test.version > 1  # a stored split is tuned again as it first was
+    if (name == "held-out" or unseen_classes) and name not in data.shipped_splits:
+        return replace(validation_within(data, test.train, repeat, unseen_classes), version=test.version)
     notes = []
     if name in ("given", "official") and not given_folds(data) and _rows_of(data, "test").size:
         given = _rows_of(data, "validation")

@@ -9,6 +9,7 @@ from cbirbench.data.prepared import PreparedDataset
 from cbirbench.data.split import Split
 
 FEWEST_CLASSES = 4  # two to train on, and two to search
+VERSION = 2
 
 
 def with_unseen_classes(data: PreparedDataset, split: Split, classes: Sequence[str], salt: str) -> Split:
@@ -22,4 +23,5 @@ def with_unseen_classes(data: PreparedDataset, split: Split, classes: Sequence[s
         split.database[only_searched[split.database]],
         split.queries[only_searched[split.queries]],
         (*split.notes, f"{len(searched)} of the {len(order)} classes are searched, and kept out of training."),
+        version=VERSION,
     )

@@ -27,6 +27,7 @@ class BoardKey:
     cutoffs: tuple[int, ...]
     core_version: int
     test_site: str = ""
+    split_version: int = 1
     splits: tuple[tuple[int, str], ...] = ()  # each repeat, with the digest of its split
 
     @classmethod
@@ -35,7 +36,8 @@ class BoardKey:
         inputs = record.inputs
         task = inputs.fingerprint, inputs.split, inputs.scored_on
         budget = tuple(inputs.protocol.budget.items()), inputs.tuning, inputs.swept_on_test
-        return cls(*task, *budget, tuple(record.scores.cutoffs), inputs.core_version, inputs.test_site)
+        later = inputs.test_site, inputs.split_version
+        return cls(*task, *budget, tuple(record.scores.cutoffs), inputs.core_version, *later)
 
     @property
     def conditions(self) -> dict[str, Any]:
@@ -45,6 +47,7 @@ class BoardKey:
             "data": self.data,
             "split": self.split,
             **({"test site": self.test_site} if self.test_site else {}),
+            **({"split's rules": self.split_version} if self.split_version > 1 else {}),
             "scored on": self.scored_on,
             "protocol": protocol.pop("name"),
             **protocol,

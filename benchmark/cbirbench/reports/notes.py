@@ -93,6 +93,9 @@ def split_notes(board: Board) -> list[str]:
             by_note[note].append(str(record.inputs.repeat + 1))
     for note, repeats in by_note.items():
         notes.append(note if len(repeats) == len(row.records) else f"Repeat {', '.join(repeats)}: {note}")
+    inputs = row.first.inputs
+    if inputs.split == "unseen-classes" and inputs.split_version == 1 and row.first.description.grouped:
+        notes.append("This split is from an earlier release, in which a group could both train and be in the database.")
     smallest = min(record.scores.metrics["database_size"] for record in row.records)
     if beyond := [f"P@{r}" for r in row.first.scores.cutoffs if r > smallest]:
         notes.append(f"{', '.join(beyond)}: the database has only {smallest} images; the empty places are misses.")

@@ -48,6 +48,7 @@ class Inputs:
     core_version: int = CORE_VERSION
     feature_precision: str = "float32"  # of the frozen backbone
     test_site: str = ""  # if the queries are one site's images, a digest of their rows
+    split_version: int = 1  # see `Split.version`
 
     @property
     def swept_on_test(self) -> bool:
@@ -60,6 +61,8 @@ class Inputs:
             del stated["feature_precision"]
         if not self.test_site:
             del stated["test_site"]
+        if self.split_version == 1:
+            del stated["split_version"]
         return digest(stated)
 
 
@@ -196,7 +199,7 @@ class Record:
 
     @cached_property
     def split(self) -> Split:
-        return Split.of(self.sides, self.scores.by_query.groups)
+        return replace(Split.of(self.sides), units=self.scores.by_query.groups, version=self.inputs.split_version)
 
     def with_by_query(self, by_query: ByQuery) -> "Record":
         return replace(self, scores=replace(self.scores, by_query=by_query))

@@ -125,8 +125,9 @@ def _check_split(record: Record, labelling: Labelling, checksums: Mapping[str, A
     fits_its_name = split.leaves_group_out if inputs.split == GROUP_OUT else not (record.sides > 4).any()
     if split.digest != inputs.split_digest or not fits_its_name:
         raise _Mismatch("its rows are not those of its split")
-    if inputs.split == "held-out" and not split.has_three_sides(labelling.groups):
-        raise _Mismatch("its split is held-out, but a group or an image is on two sides")
+    three_sided = inputs.split == "held-out" or (inputs.split == "unseen-classes" and split.version > 1)
+    if three_sided and not split.has_three_sides(labelling.groups):
+        raise _Mismatch(f"its split is {inputs.split}, but a group or an image is on two sides")
     if not checksums:
         return False
     if labelling.digest != checksums["labelling"]:

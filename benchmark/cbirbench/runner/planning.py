@@ -95,6 +95,7 @@ class BoardPlan:
             tuning=0 if is_trial else config.tune or 0,
             feature_precision=feature_precision(config, bool(recipe.method.encoder.stages)),
             test_site=data.external.site_digest if data.external else "",
+            split_version=split.version,
         )
         local = [*self.local, "plugin"] if recipe.needs_a_file or is_from_a_file(self.weights) else self.local
         description = Description(
