@@ -63,7 +63,7 @@ class BoardKey:
         mine, theirs = self.conditions, other.conditions
         names = [name for name in mine | theirs if mine.get(name) != theirs.get(name)]
         if {"data", "split", "test site", "scored on", "repeats"} & set(names):
-            return [name for name in names if name != "split contents"]
+            return [name for name in names if name not in ("split contents", "split's rules")]
         return names
 
 
