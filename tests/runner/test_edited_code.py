@@ -115,6 +115,19 @@ def test_an_edited_helper_is_run_again_and_an_undone_edit_is_reused(small, form)
     assert numbers() == [1, 2]
 
 
+def test_a_library_that_pip_put_on_the_path_is_not_the_authors_code(monkeypatch):
+    """As `pip install --target` and a cluster's environment modules leave them. The author's file lies beside it."""
+    write("libs/library-1.0.dist-info/RECORD", "library/__init__.py,sha256=x,9\nlibrary-1.0.dist-info/RECORD,,\n")
+    library, own = write("libs/library/__init__.py", "ONE = 1"), write("libs/settings.py", "SIGN = 1")
+    monkeypatch.syspath_prepend(own.parent)
+    file = plugin(top="", inside="import library; from settings import SIGN")
+    first = source(file)
+    write(library, "ONE = 2")
+    assert source(file) == first
+    write(own, "SIGN = 2")
+    assert source(file) != first
+
+
 @pytest.mark.usefixtures("_with_and_without_bytecode")
 def test_a_plugins_helper_may_be_reloaded_or_not(small):
     file = plugin()

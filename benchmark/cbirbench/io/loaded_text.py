@@ -7,6 +7,7 @@ a module that was imported before this one is compared with its file.
 
 import marshal
 import os
+import re
 import struct
 import sys
 import sysconfig
@@ -14,6 +15,7 @@ import time
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from functools import cache
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from importlib.util import cache_from_source
 from pathlib import Path
@@ -44,7 +46,17 @@ class ImportRecorder:
 
 
 def is_installed(file: str) -> bool:
-    return file.startswith(_LIBRARIES) or not {"site-packages", "dist-packages"}.isdisjoint(Path(file).parts)
+    path = Path(file)
+    if file.startswith(_LIBRARIES) or not {"site-packages", "dist-packages"}.isdisjoint(path.parts):
+        return True
+    return any(child.name in _installed_in(child.parent) for child in (path, *path.parents))
+
+
+@cache
+def _installed_in(folder: Path) -> set[str]:
+    """The packages and modules that an installer has put in a folder, as `pip install --target` does."""
+    records = [record.read_text("utf-8", "replace") for record in folder.glob("*.dist-info/RECORD")]
+    return {re.split("[/,]", line)[0] for record in records for line in record.splitlines()}
 
 
 def note_loaded(module: ModuleType, text: bytes | None) -> None:
