@@ -46,7 +46,7 @@ def test_every_method_finetunes_with_masks(tiny, method):
 
 @pytest.mark.parametrize(("precision", "least_cosine"), [("float32", 0.999999), ("bf16", 0.99)])
 def test_features_equal_the_cpus_whatever_their_neighbours(device, weights, precision, least_cosine):
-    pixels = np.array([picture(number % 5, number) for number in range(600)])
+    pixels = np.array([picture(number % 5, number) for number in range(2600)])
 
     def features(images, device, precision):
         extractor = Extractor(find_weights(BACKBONE, weights).load(), 32, torch.device(device), precision)
@@ -54,4 +54,4 @@ def test_features_equal_the_cpus_whatever_their_neighbours(device, weights, prec
 
     expected, found = features(pixels, "cpu", "float32"), features(pixels, device, precision)
     assert torch.cosine_similarity(torch.from_numpy(found), torch.from_numpy(expected)).min() > least_cosine
-    assert np.array_equal(features(pixels[530:533], device, precision), found[530:533])
+    assert np.array_equal(features(pixels[2590:2593], device, precision), found[2590:2593])

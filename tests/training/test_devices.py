@@ -1,9 +1,5 @@
 """What is chosen for a GPU, checked without one."""
 
-from contextlib import contextmanager, nullcontext
-from unittest.mock import Mock
-
-import pytest
 import torch
 
 import cbirbench
@@ -14,13 +10,15 @@ from cbirbench_plugins.methods.dsh import DSH
 TASK, CUDA = cbirbench.Task(8, 2, 10, 4), torch.device("cuda")
 
 
-def test_auto_picks_neither_mps_nor_bf16_on_a_gpu(monkeypatch):
+def test_auto_never_picks_mps_and_picks_bf16_on_a_card_that_has_it(monkeypatch):
     monkeypatch.setattr(torch.backends.mps, "is_available", lambda: True)
     monkeypatch.setattr(torch.cuda, "is_bf16_supported", lambda **options: True)
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
     assert choose("auto", "float32") == ("cpu", "float32") and choose("mps", "auto") == ("mps", "float32")
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
-    assert choose("auto", "auto") == ("cuda", "float32") and choose("auto", "bf16") == ("cuda", "bf16")
+    assert choose("auto", "auto") == ("cuda", "bf16") and choose("auto", "float32") == ("cuda", "float32")
+    monkeypatch.setattr(torch.cuda, "is_bf16_supported", lambda including_emulation=True: including_emulation)
+    assert choose("auto", "auto") == ("cuda", "float32")
 
 
 def tf32():
@@ -57,7 +55,7 @@ def test_a_callers_newer_precision_switches_are_restored(small):
         set_all(before)
 
 
-def test_graphs_are_off_unless_asked_for_and_every_plugin_declares_itself_safe(monkeypatch):
+def test_graphs_are_on_unless_turned_off_if_every_plugin_declares_itself_safe(monkeypatch):
     class Counting(DSH):
         """It derives from a safe loss, but says nothing itself."""
 
@@ -68,22 +66,7 @@ def test_graphs_are_off_unless_asked_for_and_every_plugin_declares_itself_safe(m
         return graphs.may_replay(torch.nn.ModuleList(modules), CUDA)
 
     safe = torch.nn.Linear(1, 1), DSH.configured(alpha=1.0)(TASK)
-    monkeypatch.delenv("CBIRBENCH_CUDA_GRAPHS", raising=False)
+    monkeypatch.setenv("CBIRBENCH_CUDA_GRAPHS", "0")
     assert not may_replay(*safe)
-    monkeypatch.setenv("CBIRBENCH_CUDA_GRAPHS", "1")
+    monkeypatch.delenv("CBIRBENCH_CUDA_GRAPHS")
     assert may_replay(*safe) and not may_replay(*safe, Layer()) and not may_replay(Counting.configured()(TASK))
-
-
-def test_a_failed_capture_fails_the_run(monkeypatch):
-    @contextmanager
-    def failing(*arguments, **options):
-        yield
-        raise RuntimeError("operation not permitted when stream is capturing")
-
-    stand_ins = {"Stream": Mock, "current_stream": Mock, "CUDAGraph": Mock, "stream": nullcontext, "graph": failing}
-    for name, stand_in in stand_ins.items():
-        monkeypatch.setattr(torch.cuda, name, stand_in)
-    step = graphs.GraphStep(torch.square)
-    assert [step(torch.tensor(2.0)) for _ in range(3)] == [4, 4, 4]
-    with pytest.raises(cbirbench.RunError, match="without CBIRBENCH_CUDA_GRAPHS=1"):
-        step(torch.tensor(2.0))

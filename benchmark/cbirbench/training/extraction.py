@@ -15,6 +15,7 @@ from cbirbench.api.images import Rows, View
 from cbirbench.io.console import log
 from cbirbench.training.backbone import Pooling
 from cbirbench.training.devices import exact_float32, torch_threads
+from cbirbench.training.graphs import GraphStep, Update, may_replay
 from cbirbench.training.half import has_bf16_kernels, in_bf16
 from cbirbench.training.loading import as_input, move_to
 from cbirbench.training.recording import Unsuitable
@@ -24,6 +25,7 @@ Result = TypeVar("Result")
 _PIXELS_IN_A_CPU_BATCH = 4 * 224 * 224  # small batches stay in a core's cache
 _MOST_IN_A_CPU_BATCH = 32
 _GPU_BATCH_FACTOR = 16
+_GPU_READERS = 4  # threads, since a GPU takes images faster than one core copies them
 _LARGE_NETWORK = 100_000_000  # weights. One image keeps a core busy, and a single query should not pay for more
 
 
@@ -47,6 +49,7 @@ class Extractor:
         self.backbone, self.device = move_to(backbone, device).eval(), device
         self.batch_size = _batch_size(backbone, size, device)
         self.autocast = precision == "bf16" and device.type != "cpu"
+        self._steps: dict[View, Update] = {}
         self.rewritten: Callable[[Tensor], Tensor] | None = None
         if precision == "bf16" and device.type == "cpu":
             try:
@@ -59,8 +62,10 @@ class Extractor:
         """The float32 features of each batch in turn."""
         starts, load = range(0, len(pixels), self.batch_size), partial(self._loaded, pixels)
         outputs: Iterator[np.ndarray]
-        if self.rewritten is None:  # a plugin's module may not be safe on two threads, so the other one only reads
-            outputs = (self._plain(batch, view) for batch in _ahead(load, starts, 1, None))
+        if self.device.type == "cuda":
+            outputs = self._on_cuda(_ahead(load, starts, _GPU_READERS, None), view)
+        elif self.rewritten is None:  # a plugin's module may not be safe on two threads, so the other one only reads
+            outputs = (self._plain(view, batch).cpu().numpy() for batch in _ahead(load, starts, 1, None))
         else:  # a batch for each core is faster than all cores on each batch, and the same with any number of them
             cores = torch.get_num_threads()
             outputs = _ahead(lambda start: self._fast(load(start), view), starts, cores, _use_one_core)
@@ -69,15 +74,37 @@ class Extractor:
 
     def _loaded(self, pixels: Rows | np.ndarray, start: int) -> Tensor:
         images = pixels[start : start + self.batch_size]
-        batch = np.empty((self.batch_size, *images.shape[1:3], 3), np.uint8)
-        batch[: len(images)], batch[len(images) :] = images, images[0]  # grey images get three equal channels
-        return torch.from_numpy(batch)
+        shape = self.batch_size, *images.shape[1:3], 3
+        batch = torch.empty(shape, dtype=torch.uint8, pin_memory=self.device.type == "cuda")
+        batch.numpy()[: len(images)] = images  # grey images get three equal channels
+        batch.numpy()[len(images) :] = images[0]
+        return batch
 
-    def _plain(self, batch: Tensor, view: View) -> np.ndarray:
+    def _plain(self, view: View, batch: Tensor) -> Tensor:
         with torch.no_grad(), exact_float32():
-            with torch.autocast(self.device.type, torch.bfloat16, enabled=self.autocast):
+            with torch.autocast(self.device.type, torch.bfloat16, enabled=self.autocast, cache_enabled=False):
                 maps = self.backbone(as_input(batch.to(self.device)))
-            return pooled(maps.permute(0, 2, 3, 1), view)
+            return _pooled(maps.permute(0, 2, 3, 1), view)
+
+    def _on_cuda(self, batches: Iterable[Tensor], view: View) -> Iterator[np.ndarray]:
+        """A batch's features are read only when the GPU has the next batch to work on."""
+        if view not in self._steps:
+            step = partial(self._plain, view)
+            self._steps[view] = GraphStep(step) if may_replay(self.backbone, self.device) else step
+        sent: deque[tuple[Tensor, torch.cuda.Event]] = deque()
+
+        def received() -> np.ndarray:
+            features, copied = sent.popleft()
+            copied.synchronize()
+            return features.numpy().copy()  # pinned memory is scarce, and the reader may keep every batch
+
+        for batch in batches:
+            features = self._steps[view](batch.to(self.device, non_blocking=True))
+            sent.append((features.to("cpu", non_blocking=True), torch.cuda.current_stream(self.device).record_event()))
+            if len(sent) > 1:
+                yield received()
+        while sent:
+            yield received()
 
     def _fast(self, batch: Tensor, view: View) -> np.ndarray:
         assert self.rewritten is not None
@@ -86,8 +113,12 @@ class Extractor:
 
 
 def pooled(maps: Tensor, view: View) -> np.ndarray:
+    return _pooled(maps, view).cpu().numpy()
+
+
+def _pooled(maps: Tensor, view: View) -> Tensor:
     """From (B, h, w, channels). They are laid out as cached maps are, so that those give the same sums."""
-    return Pooling(view)(maps.float().contiguous()).cpu().numpy()
+    return Pooling(view)(maps.float().contiguous())
 
 
 def _batch_size(backbone: nn.Module, size: int, device: torch.device) -> int:
