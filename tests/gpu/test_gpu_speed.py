@@ -32,25 +32,28 @@ def full_size(tmp_path_factory, device):
     return {"dataset": images, "weights": folder / "weights.safetensors", "methods": "haqdh", "device": device}
 
 
-def seconds(work, *arguments, rounds=1):
-    """After a first call that warms up. Every loop ends by reading a value, which waits for the GPU."""
-    times = []
-    for _ in range(1 + rounds):
-        start = perf_counter()
-        assert math.isfinite(work(*arguments))
-        times.append(perf_counter() - start)
-    return median(times[1:])
+def seconds(work, *arguments):
+    """Every loop ends by reading a value, which waits for the GPU."""
+    start = perf_counter()
+    assert math.isfinite(work(*arguments))
+    return perf_counter() - start
 
 
-@pytest.mark.parametrize(("protocol", "epochs", "workers"), [("finetune", 3, min(8, cores())), ("frozen", 10, 0)])
+def typical_seconds(work, *arguments):
+    """The first call warms up."""
+    return median([seconds(work, *arguments) for _ in range(4)][1:])
+
+
+@pytest.mark.parametrize(("protocol", "epochs", "workers"), [("finetune", 6, min(8, cores())), ("frozen", 10, 0)])
 def test_training(full_size, device, monkeypatch, protocol, epochs, workers):
-    options = full_size | {"protocol": protocol, "epochs": epochs, "augment": "flip-turn" if workers else None}
-    theirs = seconds(plain, *prepared(**options), workers)
+    """Each side's time includes building the network, and ours includes copying the images and capturing a graph."""
+    options = full_size | {"protocol": protocol, "augment": "flip-turn" if workers else None}
+    _, theirs = (seconds(plain, *prepared(**options, epochs=count), workers) for count in (1, epochs))
     print(f"\n{protocol} on {device}: a plain loop with {workers} loader processes takes {theirs:.2f} s")
-    for precision, graphs in [("float32", "0"), ("bf16", "0"), ("float32", "1"), ("bf16", "1")]:
+    for precision, graphs in [("bf16", "1"), ("float32", "1"), ("bf16", "0")]:
         monkeypatch.setenv(SWITCH, graphs)
         with using(Resources("cuda:0" if device == "cuda" else device, cores(), shared=False)):
-            mine = seconds(ours, *prepared(**options, precision=precision)[:3])
+            _, mine = (seconds(ours, *prepared(**options, epochs=n, precision=precision)[:3]) for n in (1, epochs))
         print(f"  {precision:<8} {SWITCH}={graphs}  {mine:.2f} s  {theirs / mine:.2f}x")
 
 
@@ -70,8 +73,8 @@ def test_features(device, tmp_path, name):
     def our_features(extractor):
         return np.concatenate(list(extractor.batches(pixels, View()))).mean()
 
-    theirs = min(seconds(plain_features, batch_size, rounds=3) for batch_size in (64, 256))
+    theirs = min(typical_seconds(plain_features, batch_size) for batch_size in (64, 256))
     print(f"\n{name} on {device}: a plain loop takes {len(pixels) / theirs:,.0f} images a second")
     for precision in ("float32", "bf16"):
-        mine = seconds(our_features, Extractor(weights.load(), 224, torch.device(device), precision), rounds=3)
+        mine = typical_seconds(our_features, Extractor(weights.load(), 224, torch.device(device), precision))
         print(f"  {precision:<8} {len(pixels) / mine:,.0f}  {theirs / mine:.2f}x")

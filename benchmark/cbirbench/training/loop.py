@@ -12,6 +12,7 @@ from cbirbench.api.errors import RunError
 from cbirbench.api.loss import Loss
 from cbirbench.training import cpu
 from cbirbench.training.checkpoints import Checkpoint, History
+from cbirbench.training.compiling import compile_backbones
 from cbirbench.training.graphs import GraphStep, Update
 from cbirbench.training.loading import epoch_batches, shuffled_batches
 from cbirbench.training.seeding import seed_everything
@@ -36,6 +37,7 @@ def train(stage: Stage, stopwatch: Stopwatch, file: Path | None, report: Report)
     step = Step(stage, stopwatch.device)
     checkpoint = Checkpoint(file, step.modules, step.optimiser) if file else None
     with stopwatch.paused():
+        compile_backbones(step)
         untrained = Snapshot(step.modules)
         history = checkpoint.restore() if checkpoint else History()
     if not history.uses_labels:
