@@ -69,6 +69,7 @@ class Config(ProtocolSettings):
     )
     plugin: list[Any] = option([], RUN, "Load a plugin file. May be repeated.", "FILE.py", **_FILES)
 
+    suite: Any = option(None, BOARD, "Run a list of tasks, and rank over them all.", "NAME|FILE.toml", local=True)
     dataset: Any = option(None, BOARD, "Default: the small built-in one.", "NAME|FOLDER|FILE.csv", repeatable=True)
     data_dir: Path | None = option(None, WORK, "A copy of a named dataset, or where a sheet's images are.", "DIR")
     split: str | None = option(

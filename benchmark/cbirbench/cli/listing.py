@@ -8,7 +8,7 @@ from cbirbench.cli import options
 
 
 def command(plugin: options.Plugins = None, format: options.FormatOption = options.Format.table) -> None:
-    """Show the methods with their parameters, the parts, backbones and datasets, and where each came from."""
+    """Show the methods with their parameters, the parts, backbones, datasets and suites, and where each came from."""
     from cbirbench.io.console import results_only
     from cbirbench.registry.inventory import inventory
     from cbirbench.registry.plugins import Registry

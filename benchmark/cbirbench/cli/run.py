@@ -26,13 +26,15 @@ def command(
     **given: Any,
 ) -> None:
     """Train, score and rank methods. Only what is missing from the results folder is run."""
-    from cbirbench.reports.summaries import as_csv, summaries
-    from cbirbench.reports.text import as_text, plain_table
+    from cbirbench.reports.suite_tables import flattened, suite_tables
+    from cbirbench.reports.summaries import as_csv
+    from cbirbench.reports.text import as_text, plain_table, table_as_text
     from cbirbench.runner.experiment_files import experiments_from
     from cbirbench.runner.run import preview, run_experiments
 
     def show(rows: list[dict[str, Any]]) -> None:
-        print(json.dumps(rows, indent=2) if format is Format.json else as_csv(rows).removesuffix("\n"))
+        text = json.dumps(rows, indent=2) if format is Format.json else as_csv(list(map(flattened, rows)))
+        print(text.removesuffix("\n"))
 
     experiments = experiments_from(given | {"config": config})
     if dry_run:
@@ -44,9 +46,10 @@ def command(
         print("\nInterrupted. Finished runs are kept, and the same command goes on from here.", file=sys.stderr)
         raise Exit(130) from None
     if format is Format.table:
-        print("\n\n".join(map(as_text, results.boards)))
+        of_suites = [table_as_text(table) for suite in results.suites for table in suite_tables(suite)]
+        print("\n\n".join([*of_suites, *map(as_text, results.boards)]))
     else:
-        show(summaries(results.boards))
+        show(results.summaries)
     print(
         f"The leaderboard is in {experiments[0].out / 'leaderboard.md'}", *results.failures, sep="\n", file=sys.stderr
     )

@@ -1,14 +1,17 @@
 """What is installed, as `bench list` shows it."""
 
 import inspect
+from pathlib import Path
 from typing import Any
 
 from cbirbench.api.component import Param
+from cbirbench.api.config import OPTIONS
 from cbirbench.api.errors import InputError
 from cbirbench.io.console import log
 from cbirbench.registry.parameters import type_of
 from cbirbench.registry.plugins import Registered, Registry
 from cbirbench.registry.recipes import resolve
+from cbirbench.registry.suites import SuiteFile, read_suite
 
 SECTIONS = {
     "encoders": "encoder",
@@ -18,6 +21,7 @@ SECTIONS = {
     "indexes": "index",
     "backbones": "backbone",
     "datasets": "dataset",
+    "suites": "suite",
 }
 
 
@@ -57,11 +61,22 @@ def _component(entry: Registered) -> dict[str, Any]:
     if cls.kind == "dataset":
         described |= {key: getattr(cls, key) for key in ("citation", "licence", "image_size", "augment", "epochs")}
         described |= {"variant_of": cls.variant_of} if cls.variant_of else {}
+    elif cls.kind == "suite":
+        described |= _suite(read_suite(Path(cls.file)))
     elif cls.kind == "backbone":
         described |= {key: getattr(cls, key) for key in ("family", "readout", "image_size")}
     else:
         described["parameters"] = {name: _parameter(param, param.default) for name, param in cls.declared().items()}
     return described | {"origin": entry.origin}
+
+
+def _suite(suite: SuiteFile) -> dict[str, Any]:
+    tasks = [
+        {"kind": task.kind, "dataset": task.dataset.name, "split": task.split, "test_site": task.test_site}
+        | {name: value for name, value in task.dataset.options.items() if value != OPTIONS[name].default}
+        for task in suite.tasks
+    ]
+    return {"version": suite.version, "repeats": suite.repeats, "tasks": tasks}
 
 
 def _parameter(param: Param, default: Any) -> dict[str, Any]:

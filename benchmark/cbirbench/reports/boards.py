@@ -10,7 +10,7 @@ from typing import Any
 from cbirbench.io.digests import digest
 from cbirbench.reports.backbones import backbone_key, backbone_names
 from cbirbench.reports.rows import Row
-from cbirbench.results.record import Record
+from cbirbench.results.record import Inputs, Record
 from cbirbench.scoring.statistics import leading_rows
 
 
@@ -33,11 +33,19 @@ class BoardKey:
     @classmethod
     def of(cls, record: Record) -> "BoardKey":
         """Without the repeats, which only a whole row has."""
-        inputs = record.inputs
+        return cls._of(record.inputs, record.scores.cutoffs)
+
+    @classmethod
+    def planned(cls, repeats: Sequence[Inputs], cutoffs: Sequence[int]) -> "BoardKey":
+        """That of the board which a row of these runs will be on."""
+        return replace(cls._of(repeats[0], cutoffs), splits=tuple((one.repeat, one.split_digest) for one in repeats))
+
+    @classmethod
+    def _of(cls, inputs: Inputs, cutoffs: Sequence[int]) -> "BoardKey":
         task = inputs.fingerprint, inputs.split, inputs.scored_on
         budget = tuple(inputs.protocol.budget.items()), inputs.tuning, inputs.swept_on_test
         later = inputs.test_site, inputs.split_version
-        return cls(*task, *budget, tuple(record.scores.cutoffs), inputs.core_version, *later)
+        return cls(*task, *budget, tuple(cutoffs), inputs.core_version, *later)
 
     @property
     def conditions(self) -> dict[str, Any]:
@@ -58,6 +66,10 @@ class BoardKey:
             "repeats": len(self.splits),
             "split contents": self.splits,
         }
+
+    @property
+    def short(self) -> str:
+        return digest(self.conditions)[:8]
 
     def differences(self, other: "BoardKey") -> list[str]:
         mine, theirs = self.conditions, other.conditions
@@ -82,7 +94,7 @@ class Board:
     @cached_property
     def key(self) -> str:
         """A short name for its identity."""
-        return digest(self.identity.conditions)[:8]
+        return self.identity.short
 
     @property
     def made_elsewhere(self) -> bool:

@@ -76,8 +76,11 @@ def division_headings(board: Board) -> dict[int, str]:
     if len(board.divisions) == 1:
         return {}
     starts = accumulate(map(len, board.divisions.values()), initial=0)
-    names = [f"{counted(size, 'byte')} an image" if size else "real values, of any size" for size in board.divisions]
-    return dict(zip(starts, names, strict=False))
+    return dict(zip(starts, map(division_name, board.divisions), strict=False))
+
+
+def division_name(size: int | None) -> str:
+    return f"{counted(size, 'byte')} an image" if size else "real values, of any size"
 
 
 def lengths_of(rows: Sequence[Row]) -> list[int | None]:

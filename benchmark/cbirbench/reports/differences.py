@@ -3,21 +3,29 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import product
+from math import isnan
 from pathlib import Path
 
 from cbirbench.api.errors import InputError, unknown
 from cbirbench.io.console import counted
+from cbirbench.registry.suites import METRIC, read_suite
+from cbirbench.reports import suite_tables
 from cbirbench.reports.backbones import backbone_key, backbone_names
 from cbirbench.reports.boards import BoardKey, boards_of
 from cbirbench.reports.comparisons import heading, paired_change
 from cbirbench.reports.escaping import one_line
 from cbirbench.reports.notes import departure_notes, interval_note, row_notes
 from cbirbench.reports.rows import Row
+from cbirbench.reports.suite_differences import pair_in, task_of
+from cbirbench.reports.suites import SuiteRow, suite_boards
 from cbirbench.results.published import PublishedFolder
 from cbirbench.results.record import Record
 from cbirbench.results.selection import choices, meant_by
 from cbirbench.results.store import Store
+from cbirbench.results.suites import StoredSuite, suites_in
 from cbirbench.results.verification import read_and_check
+
+_NO_ALLOWANCE = "No allowance is made for other comparisons, or for choosing these rows by score."
 
 
 @dataclass(frozen=True)
@@ -51,13 +59,26 @@ class Comparison:
         return "\n".join(map(one_line, lines))
 
 
-def compare(first: str, second: str, results: str | Path = "results", *, metric: str = "map") -> Comparison:
+def compare(
+    first: str,
+    second: str,
+    results: str | Path = "results",
+    *,
+    metric: str | None = None,
+    suite: str | Path | None = None,
+) -> Comparison:
     """Do what `bench compare` does: set two rows against each other, query by query, on the repeats that both have.
 
     Each row is chosen by comma-separated words, such as "itq,64,resnet18". `results` is a results folder or a
     published one. Words that fit no row or several, and rows of different tasks, raise `InputError`.
+    The metric is MAP by default. With a `suite`, by its name or file, the rows' overall scores are compared.
     """
     folder = Path(results).expanduser()
+    if suite is not None:
+        if metric not in (None, METRIC):
+            raise InputError(f"A suite is scored by {METRIC}. Leave out --metric, or --suite.")
+        return _compare_on_suite(first, second, folder, suite)
+    metric = metric or "map"
     mine, theirs = _pair(_rows_in(folder, metric), first, second, folder)
     if metric not in (known := mine.scores.by_query.keys() & theirs.scores.by_query.keys()):
         raise unknown("metric of both rows", metric, known)
@@ -68,15 +89,38 @@ def compare(first: str, second: str, results: str | Path = "results", *, metric:
     return Comparison(*names, metric, *scores, difference, low, high, len(mine.records), verdict, notes)
 
 
+def _compare_on_suite(first: str, second: str, folder: Path, suite: str | Path) -> Comparison:
+    name = read_suite(Path(suite).expanduser()).name if str(suite).endswith(".toml") else str(suite)
+    records, suites, is_published = _contents(folder)
+    board, mine, theirs = pair_in(suite_boards(suites, records, every_source=is_published), name, first, second)
+    gap = board.gaps(theirs, [mine])
+    difference, margin = gap.mean.item(), gap.test_margin().item()
+    interval = None if isnan(margin) else (difference - margin, difference + margin)
+    low, high = interval or (None, None)
+    notes = [suite_tables.interval_note(board), _NO_ALLOWANCE]
+    for own, other in zip(mine.present, theirs.present, strict=True):
+        notes += _budget_notes(own, other)
+    names = _in_full(mine), _in_full(theirs)
+    scores = board.score(mine) or 0, board.score(theirs) or 0
+    metric, verdict = f"{METRIC} on the suite {board.suite.title}", _verdict(difference, interval)
+    notes = list(dict.fromkeys(notes))
+    return Comparison(*names, metric, *scores, difference, low, high, board.suite.repeats, verdict, notes)
+
+
+def _contents(folder: Path) -> tuple[list[Record], list[StoredSuite], bool]:
+    """Its records and suites, and whether it is a published folder, which is checked first."""
+    if not PublishedFolder(folder).exists:
+        return Store(folder).in_order_of_use(), suites_in(folder, skip_damaged=True), False
+    verified = read_and_check(PublishedFolder(folder))
+    if verified.problems:
+        raise InputError(f"{folder} fails its check, as `bench verify` shows: {verified.problems[0]}")
+    return list(verified.statuses), verified.settings.suites, True
+
+
 def _rows_in(folder: Path, metric: str) -> list[Row]:
     """Each row once, with all its repeats. Of those that differ only in their cut-offs, one that has the metric."""
-    if PublishedFolder(folder).exists:
-        verified = read_and_check(PublishedFolder(folder))
-        if verified.problems:
-            raise InputError(f"{folder} fails its check, as `bench verify` shows: {verified.problems[0]}")
-        boards = boards_of(verified.statuses, every_source=True)
-    else:
-        boards = boards_of(Store(folder).in_order_of_use())
+    records, _, is_published = _contents(folder)
+    boards = boards_of(records, every_source=is_published)
     if not boards:
         raise InputError(f"There are no runs in {folder}. Make some with `bench run`, or give --results DIR.")
     rows, seen = [], set[str]()
@@ -95,7 +139,7 @@ def _pair(rows: Sequence[Row], first: str, second: str, folder: Path) -> tuple[R
     for wanted, found in zip((first, second), fitting, strict=True):
         if not found:
             raise _choose_again(f"'{wanted}' fits no row in {folder}", rows, rows)
-    tasks = {row: set(map(_task, row.records)) for found in fitting for row in found}
+    tasks = {row: set(map(task_of, row.records)) for found in fitting for row in found}
     pairs = [(a, b) for a, b in product(*fitting) if tasks[a] & tasks[b]]
     if not pairs:
         apart = _key(fitting[0][0]).differences(_key(fitting[1][0]))
@@ -112,7 +156,7 @@ def _pair(rows: Sequence[Row], first: str, second: str, folder: Path) -> tuple[R
     names, shared = backbone_names([mine.first, theirs.first]), tasks[mine] & tasks[theirs]
 
     def paired(row: Row) -> Row:
-        records = tuple(record for record in row.records if _task(record) in shared)
+        records = tuple(record for record in row.records if task_of(record) in shared)
         return replace(row, records=records, backbone=names[backbone_key(row.first)], among_backbones=len(names) > 1)
 
     return paired(mine), paired(theirs)
@@ -123,18 +167,14 @@ def _choose_again(problem: str, listed: Sequence[Row], among: Sequence[Row]) -> 
     return InputError(f"{problem}. Copy one of these, or enough of it, or its id:{lines}")
 
 
-def _task(record: Record) -> tuple[str | int, ...]:
-    inputs = record.inputs
-    return inputs.fingerprint, inputs.split, inputs.scored_on, inputs.repeat, inputs.split_digest, inputs.core_version
-
-
 def _key(row: Row) -> BoardKey:
     return replace(BoardKey.of(row.first), splits=tuple((r.inputs.repeat, r.inputs.split_digest) for r in row.records))
 
 
-def _in_full(row: Row) -> str:
+def _in_full(row: Row | SuiteRow) -> str:
     bits = f"{row.bits} bits, " if row.bits else ""
-    return f"{replace(row, among_backbones=True).name}, {bits}{counted(row.bytes, 'byte')}"
+    name = f"{row.label} on {row.backbone}" if row.backbone else row.label
+    return f"{name}, {bits}{counted(row.bytes, 'byte')}"
 
 
 def _verdict(difference: float, interval: tuple[float, float] | None) -> str:
@@ -146,12 +186,16 @@ def _verdict(difference: float, interval: tuple[float, float] | None) -> str:
     return f"There is no measurable difference: the first may be up to {abs(low):.4f} worse, or {high:.4f} better."
 
 
+def _budget_notes(mine: Row, theirs: Row) -> list[str]:
+    apart = [name for name in _key(mine).differences(_key(theirs)) if name != "cut-offs"]
+    if not apart or mine.made_elsewhere or theirs.made_elsewhere:
+        return []
+    return [f"The rows did not have the same budget. They differ in: {', '.join(apart)}."]
+
+
 def _notes(mine: Row, theirs: Row) -> list[str]:
     rows = mine, theirs
-    notes = [interval_note(mine), "No allowance is made for other comparisons, or for choosing these rows by score."]
-    apart = [name for name in _key(mine).differences(_key(theirs)) if name != "cut-offs"]
-    if apart and not (mine.made_elsewhere or theirs.made_elsewhere):
-        notes.append(f"The rows did not have the same budget. They differ in: {', '.join(apart)}.")
+    notes = [interval_note(mine), _NO_ALLOWANCE, *_budget_notes(mine, theirs)]
     if any(row.first.inputs.swept_on_test for row in rows):
         notes.append("A row comes from a sweep on test data, so choosing it by its score flatters it.")
     notes += [*departure_notes(rows), *(f"{row.name}: {note}." for row in rows for note in row_notes(row))]

@@ -11,9 +11,10 @@ from rich.console import Console
 from cbirbench.reports.boards import Board
 from cbirbench.reports.comparisons import board_table
 from cbirbench.reports.escaping import one_line
-from cbirbench.reports.table import Number
+from cbirbench.reports.table import Number, Table
 
 _DASHES_UNDER_HEADER = Box("    \n    \n -  \n    \n    \n    \n    \n    \n")
+_WORDS = ("method", "backbone", "kind", "data and split", "left out (queries)")  # columns that are aligned left
 _NO_WRAPPING = Console(width=1_000_000, height=1, markup=False, emoji=False, highlight=False)
 
 
@@ -29,23 +30,27 @@ def aligned(header: Sequence[str], rows: Iterable[Iterable[object]], numeric: Co
 
 
 def as_text(board: Board) -> str:
-    table = board_table(board, narrow=True)
+    return table_as_text(board_table(board, narrow=True))
+
+
+def table_as_text(table: Table) -> str:
     cells = [[cell.text() if isinstance(cell, Number) else cell or "" for cell in row] for row in table.rows]
-    numeric = [column for column, name in enumerate(table.header) if name not in ("method", "backbone")]
+    numeric = [column for column, name in enumerate(table.header) if name not in _WORDS]
     header, rule, *rows = aligned(table.header, cells, numeric).split("\n")
     body = table.divided(rows, lambda name: f"-- {name} ".ljust(len(rule), "-"))
     if not table.divisions:
         body.insert(0, rule)
     notes = [f"- {one_line(note)}" for note in table.notes]
-    return "\n".join([one_line(table.caption), "", header, *body, "", *notes])
+    return "\n".join([one_line(table.caption), "", header, *body, "", *notes]).rstrip()
 
 
 def plain_table(rows: Sequence[dict[str, Any]]) -> str:
     return aligned(list(rows[0]), ([value or "" for value in row.values()] for row in rows)) if rows else ""
 
 
-def as_markdown(boards: Sequence[Board]) -> str:
+def as_markdown(boards: Sequence[Board], above: Iterable[Table] = ()) -> str:
     parts = ["# Leaderboard\n\nRows are ranked within a board and a size. Search is for every query's top 100.\n"]
+    parts += [table.markdown() for table in above]
     for number, board in enumerate(boards):
         table = board_table(board)
         apart = [board.identity.differences(other.identity) for other in boards[:number]]
@@ -53,5 +58,7 @@ def as_markdown(boards: Sequence[Board]) -> str:
         if apart:
             nearest = min(range(number), key=lambda other: ("data" in apart[other], len(apart[other])))
             notes.insert(0, f"Kept apart from board {nearest + 1}, which differs in: {', '.join(apart[nearest])}.")
-        parts.append(replace(table, caption=f"{number + 1}. {table.caption}", notes=notes).markdown())
+        parts.append(
+            replace(table, caption=f"{number + 1}. {table.caption} (board {board.key})", notes=notes).markdown()
+        )
     return "\n".join(parts)

@@ -24,6 +24,7 @@ from cbirbench.results import migrations
 from cbirbench.results.damage import reading
 from cbirbench.results.privacy import MARKER
 from cbirbench.results.record import FORMAT, Record, npz_bytes
+from cbirbench.results.suites import StoredSuite
 from cbirbench.scoring.threads import cores
 
 _DATA = re.compile(r"(records|datasets)/[0-9a-f]{24}\.npz|reruns/[0-9a-f]{24}\.json")
@@ -38,6 +39,7 @@ class Settings:
     ablations: list[list[str]] = field(default_factory=list)
     reported: list[dict[str, Any]] = field(default_factory=list)
     site: bool = True  # false if it holds only Markdown tables, and no pages
+    suites: list[StoredSuite] = field(default_factory=list)
 
 
 @dataclass(frozen=True)

@@ -17,6 +17,7 @@ from cbirbench.results.damage import DAMAGE
 from cbirbench.results.export import OF_THE_ENCODER, needs_codes
 from cbirbench.results.published import PublishedFolder, Rerun, Settings
 from cbirbench.results.record import ByQuery, Record
+from cbirbench.results.suite_checks import KnownSamples, suite_problems
 from cbirbench.scoring.classification import RATIOS, Predictions
 from cbirbench.scoring.exact import HammingIndex
 from cbirbench.scoring.health import code_health
@@ -73,17 +74,18 @@ def check_records(
     settings: Settings,
     reruns: Mapping[str, Rerun],
 ) -> VerifiedRecords:
-    known = [entry.value for entry in Registry(groups=["cbirbench.datasets"]).entries("dataset")]
+    registry = Registry(groups=["cbirbench.datasets"])
+    known, samples = [entry.value for entry in registry.entries("dataset")], KnownSamples(registry)
     built_in = {kind.reference[0]: (kind.name, kind().reference_checksums()) for kind in known if kind.reference}
     reserved = {name for name, _ in built_in.values()}
     copies = {fingerprint: sums for kind in known for fingerprint, sums in kind.checksums_of_copies().items()}
 
     def check(id: str, published: Record) -> tuple[Record, VerificationStatus] | str:
         fingerprint, rerun = published.inputs.fingerprint, reruns.get(id)
-        name, checksums = built_in.get(fingerprint, (None, copies.get(fingerprint)))
+        name, checksums = built_in.get(fingerprint, (samples.true_name(fingerprint), copies.get(fingerprint)))
         try:
             labelling = labelling_of(fingerprint)
-            against_dataset = _check_split(published, labelling, checksums)
+            against_dataset = _check_split(published, labelling, checksums) or samples.confirm(published, labelling)
             _check_units(published, labelling)
             record = _check_scores(published, labelling)
             if rerun and rerun.of != scores_digest(record):
@@ -105,6 +107,7 @@ def check_records(
                 verified.problems.append(result)
             else:
                 verified.statuses[result[0]] = result[1]
+    verified.problems += suite_problems(settings.suites, verified.statuses, registry)
     return verified
 
 

@@ -1,6 +1,5 @@
 """Experiment files: the options of `bench run`, in TOML."""
 
-import tomllib
 from collections.abc import Mapping
 from itertools import product
 from pathlib import Path
@@ -9,8 +8,10 @@ from typing import Any
 from cbirbench.api.config import OPTIONS, Config, checked
 from cbirbench.api.errors import InputError
 from cbirbench.api.options import ROW, as_list, is_frame, listed
+from cbirbench.io.toml_files import read_toml
+from cbirbench.runner.suites import suite_options
 
-_DATASETS = ("dataset", "test_dataset")  # a name, or else a path
+_NAMED = ("dataset", "test_dataset", "suite")  # a name, or else a path
 
 
 def experiments_from(given: Mapping[str, Any]) -> list[Config]:
@@ -20,6 +21,8 @@ def experiments_from(given: Mapping[str, Any]) -> list[Config]:
     experiments = []
     for table in _read(Path(file).expanduser()) if file else [{}]:
         merged = table | options
+        if "suite" in merged:
+            merged = suite_options(merged)
         merged["set"] = checked("set", table.get("set")) | checked("set", options.get("set"))
         datasets = [dataset] if is_frame(dataset := merged.get("dataset")) else as_list(dataset or None)
         backbones = dict.fromkeys(listed(as_list(merged.get("backbone", ()))) or [merged.get("backbone")])
@@ -43,16 +46,7 @@ def _with_embeddings(rows: list[dict[str, Any]]) -> list[dict[str, Any]]:
 
 
 def _read(file: Path) -> list[dict[str, Any]]:
-    try:
-        top = _options(tomllib.loads(file.read_text(encoding="utf-8-sig")), file)
-    except (FileNotFoundError, IsADirectoryError):
-        raise InputError(f"There is no experiment file {file}.") from None
-    except UnicodeDecodeError:
-        raise InputError(f"{file} is not UTF-8 text. Save it as UTF-8.") from None
-    except tomllib.TOMLDecodeError as error:
-        raise InputError(
-            f"{file} is not valid TOML: {error}. Text goes in straight quotes, and a Windows path in single ones."
-        ) from None
+    top = _options(read_toml(file, "experiment file"), file)
     tables = top.pop("experiment", [{}])
     if not isinstance(tables, list) or not tables or not all(isinstance(table, dict) for table in tables):
         raise InputError(f"In {file}, start each experiment with [[experiment]], in double brackets.")
@@ -78,6 +72,6 @@ def _options(table: dict[str, Any], file: Path) -> dict[str, Any]:
     if len(options) < len(table):
         raise InputError(f"{file} gives one option twice, in two spellings. Keep one.")
     for name in options.keys() & OPTIONS.keys():
-        if OPTIONS[name].type is Path or OPTIONS[name].local or name in _DATASETS:
-            options[name] = located(options[name], always=name not in _DATASETS)
+        if OPTIONS[name].type is Path or OPTIONS[name].local or name in _NAMED:
+            options[name] = located(options[name], always=name not in _NAMED)
     return options

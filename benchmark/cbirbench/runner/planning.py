@@ -130,13 +130,16 @@ class BoardPlan:
         return {name: values[name] for name in recorded if values.get(name) not in (None, {}, [])}
 
 
-def plan(
-    config: Config, chooser: Chooser = choose, splits: Mapping[int, Split] | None = None
-) -> list[tuple[BoardPlan, RunSpec]]:
-    """Each run, with its default parameters if it is still to be tuned. `splits` replace those of some repeats."""
+class NothingToRun(InputError):
+    def __init__(self, reasons: Sequence[str], declined: list[tuple[BoardPlan, RunSpec]]) -> None:
+        super().__init__(" ".join(["There is nothing to run.", *reasons]))
+        self.declined = declined  # the runs of one of the rows
+
+
+def checked_rows(config: Config, registry: Registry) -> list[tuple[Recipe, int | None]]:
+    """Each method with each of its bit lengths. This checks all that needs no data."""
     if not (config.methods or config.codes or config.label_free_codes):
         raise InputError("Name at least one method with --methods, or give --codes. `bench list` shows methods.")
-    registry = Registry(config.plugin)
     recipes = recipes_for(without_outside_settings(config), registry)
     if config.rank_by not in rankable(config.cutoffs):
         raise unknown("metric to rank by", config.rank_by, rankable(config.cutoffs))
@@ -145,7 +148,22 @@ def plan(
         count := len(rows) * (config.repeats or 1) * (len(config.embeddings) or 1) * (1 + (config.tune or 0))
     ) > MAX_RUNS:
         raise InputError(f"That is {count:,} runs, which is past the limit of {MAX_RUNS:,}.")
-    first = plan_board(config, registry, chooser, splits)
+    return rows
+
+
+def plan(
+    config: Config,
+    chooser: Chooser = choose,
+    splits: Mapping[int, Split] | None = None,
+    listed: tuple[Dataset, Listing] | None = None,
+) -> list[tuple[BoardPlan, RunSpec]]:
+    """Each run, with its default parameters if it is still to be tuned.
+
+    `splits` replace those of some repeats. `listed` is what `read_listing` gives, if the caller already has it.
+    """
+    registry = Registry(config.plugin)
+    rows = checked_rows(config, registry)
+    first = plan_board(config, registry, chooser, splits, listed)
     check_rank_metric(config.rank_by, first.data, first.splits)
     repeats, planned, declined = range(len(first.splits)), [], []
     for board, (recipe, bits) in product([first, *map(first.on, first.others)], rows):
@@ -159,17 +177,21 @@ def plan(
             planned += [(board, spec) for spec in specs]
     planned += [(first, spec) for method in first.outside for spec in method.specs(first)]
     if not planned:
-        raise InputError(" ".join(["There is nothing to run.", *declined]))
+        raise NothingToRun(declined, [(board, spec) for spec in specs])
     for message in declined:
         log(message)
     return planned
 
 
 def plan_board(
-    given: Config, registry: Registry, chooser: Chooser = choose, fixed_splits: Mapping[int, Split] | None = None
+    given: Config,
+    registry: Registry,
+    chooser: Chooser = choose,
+    fixed_splits: Mapping[int, Split] | None = None,
+    listed: tuple[Dataset, Listing] | None = None,
 ) -> BoardPlan:
     device, precision = chooser(given.device, given.precision)
-    dataset, listing = read_listing(given, registry, needs_images=given.needs_a_model)
+    dataset, listing = listed or read_listing(given, registry, needs_images=given.needs_a_model)
     outside = outside_methods(given, listing)
     data, (weights, *others) = data_and_backbones(given, registry, dataset, listing)
     name = given.split or split_names(data)[0]

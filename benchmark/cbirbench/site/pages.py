@@ -22,14 +22,17 @@ from cbirbench.reports.notes import backbone_notes, title
 from cbirbench.reports.overview import overview_tables
 from cbirbench.reports.plots import Plot, plots_of
 from cbirbench.reports.rows import Row
+from cbirbench.reports.suite_tables import flattened, suite_summaries
+from cbirbench.reports.suites import suite_boards
 from cbirbench.reports.summaries import as_csv, class_rows, summaries
 from cbirbench.reports.table import Number, Table
 from cbirbench.reports.training import SETTINGS, budget_in_words, contradicted, training_in_words
 from cbirbench.results.verification import VerifiedRecords
+from cbirbench.site.suite_pages import published_tables, task_links
 
-DERIVED_FOLDERS = ("boards", "assets")
+DERIVED_FOLDERS = ("boards", "suites", "assets")
 _ASSETS = ("site.css", "tables.js", "plots.js")
-_OURS = re.compile(r"boards/[\w-]+-[0-9a-f]{8}/(index\.html|(table|classes|ablations)\.\w+|[a-z\d-]+\.pdf)")
+_OURS = re.compile(r"(boards|suites)/[\w-]+-[0-9a-f]{8}/(index\.html|(table|classes|ablations)\.\w+|[a-z\d-]+\.pdf)")
 _USUAL_BITS = 64
 
 
@@ -42,6 +45,10 @@ def _rounded(value: Any) -> Any:
     return round(float(f"{value:.6g}"), 12) if isinstance(value, float) else value
 
 
+def _slug(*names: str) -> str:
+    return "-".join(re.findall(r"[a-z0-9]+", " ".join(names).lower()))[:60] or "board"
+
+
 def _json_lines(rows: list[dict[str, Any]]) -> str:
     return "[\n" + ",\n".join(json.dumps(row) for row in rows) + "\n]\n"
 
@@ -51,6 +58,7 @@ class Site:
         self.verified, self.has_pages = verified, verified.settings.site
         boards = boards_of(verified.statuses, every_source=True)
         self.boards = sorted(boards, key=lambda board: (title(board), board.key))
+        self.suites = suite_boards(verified.settings.suites, verified.statuses, every_source=True)
         self._templates = Environment(
             loader=PackageLoader("cbirbench.site"),
             autoescape=True,
@@ -63,20 +71,26 @@ class Site:
         self._templates.filters |= {"shown": shown, "length_heading": length_heading}
 
     def folder(self, board: Board) -> str:
-        words = re.findall(
-            r"[a-z0-9]+", f"{board.first.description.dataset} {board.first.inputs.protocol.name}".lower()
-        )
-        return f"boards/{'-'.join(words)[:60] or 'board'}-{board.key}"
+        return f"boards/{_slug(board.first.description.dataset, board.first.inputs.protocol.name)}-{board.key}"
 
     @cached_property
     def texts(self) -> dict[str, bytes]:
         texts: dict[str, str] = {}
         for board in self.boards:
             texts |= {f"{self.folder(board)}/{name}": text for name, text in self._board_files(board).items()}
-        overview = overview_tables(self.boards)
+        rankings, links = [], []
+        for suite in self.suites:
+            folder = f"suites/{_slug(suite.suite.title, suite.rows[0].first.inputs.protocol.name)}-{suite.suite.key}"
+            tables = published_tables(suite, self.verified)
+            files_of_suite = self._in_every_form("table", tables, list(map(flattened, suite_summaries([suite]))))
+            files_of_suite["table.md"] += task_links(suite, {board.key: self.folder(board) for board in self.boards})
+            texts |= {f"{folder}/{name}": text for name, text in files_of_suite.items()}
+            rankings.append(tables[0])
+            links.append(f"- [{markdown(tables[0].caption)}]({folder}/table.md)")
+        overview = [*rankings, *overview_tables(self.boards)]
         listed = [(self.folder(board), title(board), _card(board)) for board in self.boards]
         texts |= self._in_every_form("overview", overview)
-        links = [
+        links += [
             f"- [{markdown(name)}]({folder}/table.md): {markdown(', '.join(card))}" for folder, name, card in listed
         ]
         texts["overview.md"] = "\n".join(["# Boards", "", *links, "", texts["overview.md"]])

@@ -15,6 +15,7 @@ from cbirbench.results.published import PublishedFolder, Settings
 from cbirbench.results.record import Record
 from cbirbench.results.reported import read_reported
 from cbirbench.results.store import Store
+from cbirbench.results.suites import suites_in
 from cbirbench.results.titles import name_datasets
 from cbirbench.results.verification import VerifiedRecords, check_records, named
 from cbirbench.site.pages import DERIVED_FOLDERS, Site
@@ -40,6 +41,8 @@ def publish(
         sources: dict[str, Store | PublishedFolder] = {record.inputs.fingerprint: folder for record in records.values()}
         for path in sorted(set(results)):
             source = _source_at(path)
+            suites = suites_in(path) if isinstance(source, Store) else source.settings().suites
+            settings.suites = sorted({*settings.suites, *suites})
             for id, record in _records_in(source, settings).items():
                 incoming[path, id] = record
                 sources.setdefault(record.inputs.fingerprint, source)
