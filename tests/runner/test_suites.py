@@ -130,7 +130,7 @@ def test_a_row_that_lacks_a_task_is_apart_and_changes_no_other(study, bench):
     assert "picky at 16 bits lacks tasks 2, 3, 4." in bench(*command, "--methods", "picky").out
     *others, picky = bench(*command, "--methods", "picky,lsh,itq", "--format", "json").json
     assert [picky[name] for name in ("method", "score", "rank", "mean_rank")] == ["picky", None, None, None]
-    assert picky["kinds"] == {"known": None, "new": None} and picky["tasks"][0]["score"] > 0.5
+    assert picky["kinds"] == {"known": None, "new": None} and picky["tasks"][0] == table.tasks["itq"][0]
     assert {row["method"]: row["mean_rank"] for row in others} == table.mean_rank.drop("pretrained").to_dict()
     assert "lacks a task" in bench("compare", "picky", "lsh", "--suite", "mine").err
 
@@ -138,7 +138,7 @@ def test_a_row_that_lacks_a_task_is_apart_and_changes_no_other(study, bench):
 def test_backbones_share_the_table_and_any_two_rows_are_compared(study, bench):
     options, table = study
     larger = cbirbench.run("pretrained", **copied(options) | {"image_size": 48})
-    assert f"{BACKBONE} (own weights" in larger.backbone_label[0]
+    assert larger.backbone_label[0].endswith(") at 48 px")
     lines = Path("results/suites.csv").read_text("utf-8").splitlines()
     assert len(lines) == 5 and sum("at 48 px" in line for line in lines) == 1 and "kind: known" in lines[0]
     assert "fits 2 rows" in bench("compare", "pretrained", "lsh", "--suite", "mine").err

@@ -53,6 +53,49 @@ class Estimate:
         return np.minimum(centre - half, mean).clip(0), np.maximum(centre + half, mean).clip(max=1)
 
 
+@dataclass(frozen=True)
+class Noise:
+    """The parts of a mean's variance, with one entry a metric."""
+
+    from_queries: np.ndarray
+    query_freedom: np.ndarray
+    between_repeats: np.ndarray
+    repeat_freedom: np.ndarray
+    explained: np.ndarray  # how much of `between_repeats` their different queries give, which is counted already
+    doubt: np.ndarray  # how much of that a test does not trust
+    effective_groups: np.ndarray
+
+    @classmethod
+    def of_sum(cls, parts: Sequence["Noise"], shares: Sequence[float]) -> "Noise":
+        """For a weighted mean of independent means, with Satterthwaite's degrees of freedom."""
+        squares = np.square(shares)[:, None]
+
+        def added(variances: list[np.ndarray], freedoms: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+            each = squares * variances
+            freedom = each.sum(axis=0) ** 2 / ((each**2 / freedoms).sum(axis=0) + _TINY)
+            return each.sum(axis=0), np.maximum(freedom, np.min(freedoms, axis=0))
+
+        return cls(
+            *added([part.from_queries for part in parts], [part.query_freedom for part in parts]),
+            *added([part.between_repeats for part in parts], [part.repeat_freedom for part in parts]),
+            (squares * [part.explained for part in parts]).sum(axis=0),
+            np.linalg.norm(squares * [part.doubt for part in parts], axis=0),
+            1 / (squares / [part.effective_groups for part in parts]).sum(axis=0),
+        )
+
+    def around(self, mean: np.ndarray) -> Estimate:
+        queries, between = self.from_queries, self.between_repeats
+        variance = queries + np.maximum(between - self.explained, 0)
+        welch = variance**2 / (queries**2 / self.query_freedom + between**2 / self.repeat_freedom + _TINY)
+        freedom = np.maximum(welch, np.minimum(self.query_freedom, self.repeat_freedom))
+
+        from_training = np.maximum(between - self.explained + self.doubt, 0)
+        # Welch's formula squares the two shares, and then rejects too often with three repeats. A test does not.
+        share = from_training / (queries + from_training + _TINY)
+        test_freedom = 1 / ((1 - share) / self.query_freedom + share / self.repeat_freedom)
+        return Estimate(mean, variance, freedom, queries + from_training, test_freedom, self.effective_groups)
+
+
 def estimate(
     values: Sequence[np.ndarray],
     groups: Sequence[np.ndarray],
@@ -70,16 +113,17 @@ def estimate(
     else:
         weights = known * np.repeat(np.asarray(fold_weights, float), sizes)
     weights /= weights.sum(axis=1, keepdims=True)
-    return weighted_estimate(np.where(known, table, 0), weights, np.concatenate(groups), repeat_of, splits_differ)
+    table = np.where(known, table, 0)
+    noise = noise_of(table, weights, np.concatenate(groups), repeat_of, splits_differ)
+    return noise.around((weights * table).sum(axis=1))
 
 
-def weighted_estimate(
+def noise_of(
     table: np.ndarray, weights: np.ndarray, groups: np.ndarray, repeat_of: np.ndarray, splits_differ: bool
-) -> Estimate:
+) -> Noise:
     """From (metrics, queries) values with weights that add up to 1, and each query's group and repeat, from 0."""
     repeats = int(repeat_of.max()) + 1
-    mean = (weights * table).sum(axis=1)
-    pulls = weights * (table - mean[:, None])  # how far each query moves the mean
+    pulls = weights * (table - (weights * table).sum(axis=1, keepdims=True))  # how far each query moves the mean
 
     _, group_of = np.unique(groups, return_inverse=True)
     group_pulls, shares = _sums(pulls, group_of), _sums(weights, group_of)
@@ -90,7 +134,8 @@ def weighted_estimate(
     from_queries = np.where(enough, _jackknife(shares, group_pulls**2), np.nan)
     query_freedom = np.maximum(effective - 1, 1)
     if repeats == 1:
-        return Estimate(mean, from_queries, query_freedom, from_queries, query_freedom, effective)
+        none = np.zeros(len(table))
+        return Noise(from_queries, query_freedom, none, query_freedom, none, none, effective)
 
     scale = 1 + repeats * _SHARED_TRAINING if splits_differ else 1
     between_repeats = scale * _jackknife(_sums(weights, repeat_of), _sums(pulls, repeat_of) ** 2)
@@ -98,20 +143,12 @@ def weighted_estimate(
     cells, cell_of = np.unique(group_of * repeats + repeat_of, return_inverse=True)  # one group in one repeat
     uneven = repeats * _sums(_sums(pulls, cell_of) ** 2, cells // repeats) - group_pulls**2
     explained = scale * _jackknife(shares, uneven) / (repeats - 1)
-    variance = from_queries + np.maximum(between_repeats - explained, 0)
-    welch = variance**2 / (from_queries**2 / query_freedom + between_repeats**2 / (repeats - 1) + _TINY)
-    freedom = np.maximum(welch, np.minimum(query_freedom, repeats - 1))
-
     # Few repeats cannot show how much of their spread the queries explain, unless each repeat is one group.
     # So a test takes off less, in step with the relative standard error of that spread.
     of_one_group = (_sums(weights, cell_of) ** 2).sum(axis=1) / (_sums(weights, repeat_of) ** 2).sum(axis=1)
     error = np.sqrt(2 * np.maximum(1 - of_one_group, 0) / (repeats - 1))
-    from_training = np.maximum(between_repeats - explained * np.maximum(1 - _CAUTION * error, 0), 0)
-    test_variance = from_queries + from_training
-    # Welch's formula squares the two shares, and then rejects too often with three repeats. A test leaves them plain.
-    share = from_training / (test_variance + _TINY)
-    test_freedom = 1 / ((1 - share) / query_freedom + share / (repeats - 1))
-    return Estimate(mean, variance, freedom, test_variance, test_freedom, effective)
+    doubt, repeat_freedom = explained * np.minimum(_CAUTION * error, 1), np.full(len(table), repeats - 1)
+    return Noise(from_queries, query_freedom, between_repeats, repeat_freedom, explained, doubt, effective)
 
 
 def leading_rows(gaps: Estimate) -> int:

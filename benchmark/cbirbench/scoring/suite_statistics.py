@@ -10,9 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cbirbench.scoring.statistics import Estimate, weighted_estimate
-
-_TINY = 1e-30
+from cbirbench.scoring.statistics import Estimate, Noise, noise_of
 
 
 def queries_by_class(rows: np.ndarray, labels: np.ndarray, classes: int) -> np.ndarray:
@@ -87,23 +85,13 @@ def suite_estimate(tasks: Sequence[TaskQueries], shares: Sequence[float], values
     for task in zip(tasks, shares, values, strict=True):
         by_dataset.setdefault(task[0].dataset, []).append(task)
     parts = [_of_one_dataset(*zip(*own, strict=True)) for own in by_dataset.values()]
-    squares = np.array([[sum(share for _, share, _ in own) ** 2] for own in by_dataset.values()])
-
-    def added(variances: list[np.ndarray], freedoms: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
-        each = squares * variances
-        total = each.sum(axis=0)
-        return total, np.maximum(total**2 / ((each**2 / freedoms).sum(axis=0) + _TINY), np.min(freedoms, axis=0))
-
-    return Estimate(
-        np.sum([share * task.score(own) for task, share, own in zip(tasks, shares, values, strict=True)], axis=0),
-        *added([part.variance for part in parts], [part.freedom for part in parts]),
-        *added([part.test_variance for part in parts], [part.test_freedom for part in parts]),
-        1 / (squares / [part.effective_groups for part in parts]).sum(axis=0),
-    )
+    noise = Noise.of_sum(parts, [sum(share for _, share, _ in own) for own in by_dataset.values()])
+    scores = [share * task.score(own) for task, share, own in zip(tasks, shares, values, strict=True)]
+    return noise.around(np.sum(scores, axis=0))
 
 
-def _of_one_dataset(tasks: Sequence[TaskQueries], shares: Sequence[float], values: Sequence[np.ndarray]) -> Estimate:
-    """Only its variances are of use. A unit is left out of all the dataset's tasks and repeats at once."""
+def _of_one_dataset(tasks: Sequence[TaskQueries], shares: Sequence[float], values: Sequence[np.ndarray]) -> Noise:
+    """A unit is left out of all the dataset's tasks and repeats at once."""
     unit_of = _joined_units(tasks)
     queries = [task.entries.queries for task in tasks]
     units = np.concatenate([unit_of[task.rows[own]] for task, own in zip(tasks, queries, strict=True)])
@@ -115,7 +103,7 @@ def _of_one_dataset(tasks: Sequence[TaskQueries], shares: Sequence[float], value
     # The jackknife divides by the share of the dataset that is left, which `within` has already allowed for.
     table = within * (1 - np.bincount(units, weights)[units]) + between
     differ = any(task.splits_differ for task in tasks)
-    return weighted_estimate(table, np.broadcast_to(weights, table.shape), units, _numbered(repeats), differ)
+    return noise_of(table, np.broadcast_to(weights, table.shape), units, _numbered(repeats), differ)
 
 
 def _joined_units(tasks: Sequence[TaskQueries]) -> np.ndarray:
