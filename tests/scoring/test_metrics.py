@@ -240,3 +240,20 @@ def test_bad_input_names_its_cause(change, message):
     good = {"query_codes": np.ones((2, 4)), "query_labels": [0, 1], "database_codes": np.ones((3, 4))}
     with pytest.raises(cbirbench.InputError, match=message):
         cbirbench.score(**good | {"database_labels": [0, 1, 1]} | change)
+
+
+@pytest.mark.parametrize("index", [None, "cosine"])
+@pytest.mark.parametrize("form", ["bfloat16", "gradient", "rows"])
+def test_tensors_straight_from_a_network_are_scored(index, form):
+    import torch
+
+    rng = np.random.default_rng(0)
+    codes, labels = rng.choice([-1.0, 1.0], size=(60, 16)), rng.integers(3, size=60)
+    tensor = torch.tensor(
+        codes, dtype=torch.float32 if form == "gradient" else torch.bfloat16, requires_grad=form != "bfloat16"
+    )
+    given_codes = list(tensor) if form == "rows" else tensor
+    one_hot = torch.eye(3, dtype=torch.bfloat16)[labels]
+    expected = cbirbench.score(codes[:9], labels[:9], codes[9:], labels[9:], index=index)
+    assert cbirbench.score(given_codes[:9], one_hot[:9], given_codes[9:], one_hot[9:], index=index) == expected
+    assert np.array_equal(cbirbench.sign_codes(given_codes).unpack(), codes > 0)

@@ -106,12 +106,18 @@ def test_it_equals_deleting_the_group(kind, seed, rows, different, groups, sever
 
 
 @pytest.mark.parametrize(("different", "groups"), [(3000, 2), (3000, 900), (40, 3), (40, 900)])
-def test_groups_that_straddle_the_kernels_blocks(different, groups):
+@pytest.mark.parametrize("most_bins", [0, 9999], ids=["rows are listed", "kinds are counted"])
+def test_groups_that_straddle_the_kernels_blocks(different, groups, most_bins, monkeypatch):
+    monkeypatch.setattr("cbirbench.scoring.hamming_rankings._MOST_BINS", most_bins)
     rng = np.random.default_rng(0)
     codes = cbirbench.pack(rng.integers(2, size=(different, 70)))[rng.integers(different, size=7000)]
 
     def scorer(queries, database, relevance):
-        return evaluate(built(cbirbench.HammingIndex, database), queries, relevance, CUTOFFS, detailed=True)
+        if relevance.groups:
+            return evaluate(built(cbirbench.HammingIndex, database), queries, relevance, CUTOFFS)
+        return evaluate(
+            built(lambda: cbirbench.create_index("l1"), database.unpack()), queries.unpack(), relevance, CUTOFFS
+        )
 
     compare_with_deleting(scorer, codes[:8], codes, relevance_for(rng, 8, 7000, groups))
 

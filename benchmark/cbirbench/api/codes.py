@@ -8,6 +8,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from cbirbench.api.images import Rows, row_blocks
+from cbirbench.api.tensors import as_array
 
 LOADED_VALUES = 1 << 26  # the most that `RealCodes.of` loads: 256 MB
 
@@ -70,7 +71,7 @@ class RealCodes(Codes):
     kind: ClassVar[str] = "real"
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "values", np.ascontiguousarray(self.values, np.float32))
+        object.__setattr__(self, "values", np.ascontiguousarray(as_array(self.values), np.float32))
 
     @staticmethod
     def of(vectors: Rows) -> "RealCodes":

@@ -17,6 +17,7 @@ import numpy as np
 from numpy.lib import format as npy
 
 from cbirbench.api.errors import InputError
+from cbirbench.api.tensors import as_array
 from cbirbench.io.npz import parsing
 
 _VALUES_IN_A_BLOCK = 1 << 22
@@ -94,12 +95,7 @@ def _origin(name: str, source: object) -> str:
 
 
 def _slices(values: Any, step: int) -> Iterator[np.ndarray]:
-    for start in range(0, len(values), step):
-        block = values[start : start + step]
-        if hasattr(block, "detach"):  # a tensor
-            block = block.detach().cpu()
-            block = block.float() if "bfloat16" in str(block.dtype) else block
-        yield np.asarray(block)
+    return (as_array(values[start : start + step]) for start in range(0, len(values), step))
 
 
 def _in_memory(content: Any, source: object, name: str = "") -> dict[str, StoredArray]:

@@ -92,6 +92,43 @@ def distances(database: np.ndarray, queries: np.ndarray, out: np.ndarray) -> Non
 
 
 @njit(nogil=True, cache=True)
+def _in_block(spans: np.ndarray, span: int, block: int) -> tuple[int, int, int]:
+    """A span's query, and its first row and number of rows in a block. Each query has two, as `MergedRows` explains."""
+    query, which = divmod(span, 2)
+    start = max(block, spans[query, which, 0])
+    return query, start, min(block + _BLOCK, spans[query, which, 1]) - start
+
+
+@njit(nogil=True, cache=True)
+def histograms_by_kind(
+    database: np.ndarray,
+    kinds: np.ndarray,
+    weights: np.ndarray,
+    queries: np.ndarray,
+    spans: np.ndarray,
+    out: np.ndarray,
+) -> None:
+    """Add the weight of each row in the query's `spans` to `out[query, distance, kind]`."""
+    bins, stride, flat = np.empty(_BLOCK, np.uint16), np.uint16(out.shape[2]), out.reshape(len(out), -1)
+    for block in range(0, len(weights), _BLOCK):
+        for span in range(2 * len(queries)):
+            query, start, count = _in_block(spans, span, block)
+            if count <= 0:
+                continue
+            _measure(database, start, count, queries[query], bins)
+            theirs = kinds[start : start + count]
+            for i in range(count):
+                bins[i] = stride * bins[i] + theirs[i]
+            _tally(bins, weights[start : start + count], flat[query])
+
+
+@njit(nogil=True, cache=True)
+def _tally(bins: np.ndarray, weights: np.ndarray, histogram: np.ndarray) -> None:
+    for i in range(len(weights)):
+        histogram[bins[i]] += weights[i]
+
+
+@njit(nogil=True, cache=True)
 def histograms(
     database: np.ndarray,
     database_labels: np.ndarray,
@@ -110,9 +147,7 @@ def histograms(
     for tile in range(0, len(queries), _TILE):
         for block in range(0, len(weights), _BLOCK):
             for span in range(2 * tile, 2 * min(tile + _TILE, len(queries))):
-                query = span // 2
-                start = max(block, spans[query, span % 2, 0])
-                count = min(block + _BLOCK, spans[query, span % 2, 1]) - start
+                query, start, count = _in_block(spans, span, block)
                 if count <= 0:
                     continue
                 _measure(database, start, count, queries[query], bins)
@@ -127,9 +162,7 @@ def histograms(
                 else:
                     for i in range(count):
                         bins[i] = 2 * bins[i] + (theirs[i] == mine)
-                histogram, weight = out[query], weights[start : start + count]
-                for i in range(count):
-                    histogram[bins[i]] += weight[i]
+                _tally(bins, weights[start : start + count], out[query])
 
 
 @njit(nogil=True, cache=True)
@@ -138,23 +171,23 @@ def within(database: np.ndarray, queries: np.ndarray, spans: np.ndarray, radii: 
 
     Each is written as `query << 48 | distance << 32 | row`.
     """
-    apart, found = np.empty(_BLOCK + _LANES, np.uint16), 0
+    apart, found = np.empty(_LANES, np.uint16), 0
     for block in range(0, database.shape[1], _BLOCK):
         for span in range(2 * len(queries)):
-            query = span // 2
-            start = max(block, spans[query, span % 2, 0])
-            count = min(block + _BLOCK, spans[query, span % 2, 1]) - start
-            if count <= 0:
-                continue
-            _measure(database, start, count, queries[query], apart)
-            apart[count : count + _LANES] = 0xFFFF
-            for offset in range(0, count, _LANES):
-                hits = _below(apart, offset, radii[query] + 1)
+            query, start, count = _in_block(spans, span, block)
+            words, limit = queries[query], radii[query] + 1
+            for first in range(start, start + count, _LANES):
+                lanes = min(_LANES, start + count - first)
+                if lanes == _LANES and not _any_nearer(database, first, words, limit):
+                    continue
+                _measure(database, first, lanes, words, apart)
+                apart[lanes:] = 0xFFFF
+                hits = _below(apart, 0, limit)
                 while hits:
-                    i = offset + np.int64(_popcount(~hits & (hits - np.uint64(1))))  # the lowest set bit
+                    i = np.int64(_popcount(~hits & (hits - np.uint64(1))))  # the lowest set bit
                     hits &= hits - np.uint64(1)
                     if found < len(out):
-                        out[found] = query << 48 | np.int64(apart[i]) << 32 | start + i
+                        out[found] = query << 48 | np.int64(apart[i]) << 32 | first + i
                     found += 1
     return found
 

@@ -10,6 +10,7 @@ from scipy.special import pdtrc
 
 from cbirbench.api.codes import BinaryCodes, Codes
 from cbirbench.api.errors import InputError
+from cbirbench.api.tensors import as_array
 from cbirbench.scoring.distinct import code_hashes, row_hashes
 from cbirbench.scoring.relevance import NONE, Membership, Relevance, label_words
 
@@ -68,7 +69,7 @@ def checked_own_rows(own_rows: Any, relevance: Relevance) -> np.ndarray:
     queries, size = len(relevance.queries), len(relevance.database)
     advice = f"own_rows must hold {queries:,} whole numbers: each query's row in the database, or {NO_ROW} for none."
     try:
-        rows = np.asarray(own_rows)
+        rows = as_array(own_rows)
     except ValueError:
         raise InputError(advice) from None
     if rows.shape != (queries,) or rows.dtype.kind not in "iu":

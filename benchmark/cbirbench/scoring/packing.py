@@ -8,6 +8,7 @@ from numba import njit
 from cbirbench.api.codes import BinaryCodes, Codes, RealCodes, UnloadedCodes
 from cbirbench.api.errors import InputError
 from cbirbench.api.limits import MAX_BITS
+from cbirbench.api.tensors import as_array
 
 
 @njit(nogil=True, cache=True)
@@ -34,7 +35,7 @@ def _pack(table: np.ndarray, words: np.ndarray) -> bool:
 
 def _table(codes: Any) -> np.ndarray:
     try:
-        table = np.asarray(codes)
+        table = as_array(codes)
     except ValueError:
         raise InputError("Codes must all have the same length.") from None
     if table.ndim != 2 or table.shape[1] == 0 or table.dtype.kind not in "biuf":

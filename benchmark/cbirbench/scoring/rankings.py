@@ -7,12 +7,11 @@ import numpy as np
 
 from cbirbench.api.codes import Codes
 from cbirbench.api.errors import InputError
-from cbirbench.scoring import hamming, ties
-from cbirbench.scoring.aligned import aligned_copy
+from cbirbench.scoring import ties
 from cbirbench.scoring.exact import ExactIndex, HammingIndex
-from cbirbench.scoring.merged_rows import MergedRows
+from cbirbench.scoring.hamming_rankings import HammingRankings
 from cbirbench.scoring.neighbours import Neighbours
-from cbirbench.scoring.relevance import Relevance, label_words
+from cbirbench.scoring.relevance import Relevance
 from cbirbench.scoring.threads import in_parallel
 from cbirbench.scoring.top_scores import TopScores
 
@@ -77,36 +76,17 @@ def _pieces(share: slice, entries_each: int) -> Iterator[slice]:
 def _from_histograms(
     index: HammingIndex, queries: Codes, relevance: Relevance, scores: QueryScores, top: TopScores
 ) -> None:
-    merged = MergedRows.of(index.database.values, relevance)
-    words = aligned_copy(index.database.values.take(merged.rows, axis=0).T)
-    labels = np.ascontiguousarray(label_words(relevance.database).take(merged.rows, axis=0).T)
-    query_words, query_labels = np.ascontiguousarray(queries.values), label_words(relevance.queries)
-    depth = min(top.depth, len(merged.rows))
-
-    def neighbours(rows: slice, sizes: np.ndarray) -> Neighbours:
-        radii = np.minimum((sizes.cumsum(axis=1) < top.depth).sum(axis=1), queries.width)
-        room, found = -1, 4 * depth * len(sizes)
-        while found > room:
-            room, entries = found, np.empty(found, np.int64)
-            found = hamming.within(words, query_words[rows], merged.spans[rows], radii, entries)
-        entries = entries[:found]
-        entries.sort()
-        places = entries & 0xFFFFFFFF
-        return Neighbours.of(len(sizes), entries >> 48, entries >> 32, merged.rows[places], merged.weights[places])
+    rankings = HammingRankings(index.database, queries, relevance, top.depth)
 
     def work(share: slice) -> None:
-        for rows in _pieces(share, depth):
-            counts = np.zeros((rows.stop - rows.start, 2 * queries.width + 2), np.int32)
-            theirs, mine = (words, labels, merged.weights), (query_words[rows], query_labels[rows], merged.spans[rows])
-            hamming.histograms(*theirs, *mine, relevance.multi_label, counts)
-            hits = counts[:, 1::2].astype(np.int64)
-            sizes = counts[:, ::2] + hits
+        for rows in _pieces(share, rankings.entries_each):
+            sizes, hits, near = rankings.of(rows)
             scores.fill(rows, sizes, hits)
             scores.ball[rows, 0] = sizes[:, : RADIUS + 1].sum(axis=1)
             scores.ball[rows, 1] = hits[:, : RADIUS + 1].sum(axis=1)
-            top.add(rows.start, neighbours(rows, sizes))
+            top.add(rows.start, near)
 
-    in_parallel(work, len(queries), words.size + 2000)
+    in_parallel(work, len(queries), rankings.words.size + 2000)
 
 
 def _from_distances(

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from cbirbench.api.errors import InputError
+from cbirbench.api.tensors import as_array
 
 NONE = -1
 
@@ -166,7 +167,7 @@ def _labels(labels: Any, name: str) -> np.ndarray:
 def _array(given: Any, name: str, advice: str) -> np.ndarray:
     """A vector or a matrix of numbers or strings, with none missing."""
     try:
-        array = np.asarray(given)
+        array = as_array(given)
         if array.dtype.kind in "OT":
             values = array.tolist()
             if array.ndim == 1 and any(value is None or value != value for value in values):
