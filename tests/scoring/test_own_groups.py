@@ -109,6 +109,7 @@ def test_it_equals_deleting_the_group(kind, seed, rows, different, groups, sever
 @pytest.mark.parametrize("most_bins", [0, 9999], ids=["rows are listed", "kinds are counted"])
 def test_groups_that_straddle_the_kernels_blocks(different, groups, most_bins, monkeypatch):
     monkeypatch.setattr("cbirbench.scoring.hamming_rankings._MOST_BINS", most_bins)
+    monkeypatch.setattr("cbirbench.scoring.hamming_rankings._BINS_A_PLACE", 0)
     rng = np.random.default_rng(0)
     codes = cbirbench.pack(rng.integers(2, size=(different, 70)))[rng.integers(different, size=7000)]
 

@@ -109,7 +109,7 @@ def histograms_by_kind(
     out: np.ndarray,
 ) -> None:
     """Add the weight of each row in the query's `spans` to `out[query, distance, kind]`."""
-    bins, stride, flat = np.empty(_BLOCK, np.uint16), np.uint16(out.shape[2]), out.reshape(len(out), -1)
+    bins, stride, flat = np.empty(_BLOCK, np.uint32), np.uint32(out.shape[2]), out.reshape(len(out), -1)
     for block in range(0, len(weights), _BLOCK):
         for span in range(2 * len(queries)):
             query, start, count = _in_block(spans, span, block)
@@ -129,7 +129,7 @@ def _tally(bins: np.ndarray, weights: np.ndarray, histogram: np.ndarray) -> None
 
 
 @njit(nogil=True, cache=True)
-def histograms(
+def histograms_by_relevance(
     database: np.ndarray,
     database_labels: np.ndarray,
     weights: np.ndarray,
@@ -139,30 +139,29 @@ def histograms(
     multi_label: bool,
     out: np.ndarray,
 ) -> None:
-    """Add the weight of each row in the query's `spans` to `out[query, 2 * distance + relevant]`.
+    """Add the weight of each row in the query's `spans` to `out[query, distance, labels that they share]`.
 
     Labels are words too: a class number, or with `multi_label` one bit a class.
     """
-    bins = np.empty(_BLOCK, np.uint16)
-    for tile in range(0, len(queries), _TILE):
-        for block in range(0, len(weights), _BLOCK):
-            for span in range(2 * tile, 2 * min(tile + _TILE, len(queries))):
-                query, start, count = _in_block(spans, span, block)
-                if count <= 0:
-                    continue
-                _measure(database, start, count, queries[query], bins)
-                theirs, mine = database_labels[0, start : start + count], query_labels[query, 0]
-                if multi_label:
-                    for i in range(count):
-                        bins[i] = 2 * bins[i] + ((theirs[i] & mine) != 0)
-                    for word in range(1, len(database_labels)):
-                        theirs, mine = database_labels[word, start : start + count], query_labels[query, word]
-                        for i in range(count if mine else 0):
-                            bins[i] |= (theirs[i] & mine) != 0
-                else:
-                    for i in range(count):
-                        bins[i] = 2 * bins[i] + (theirs[i] == mine)
-                _tally(bins, weights[start : start + count], out[query])
+    bins, stride, flat = np.empty(_BLOCK, np.uint32), np.uint32(out.shape[2]), out.reshape(len(out), -1)
+    for block in range(0, len(weights), _BLOCK):
+        for span in range(2 * len(queries)):
+            query, start, count = _in_block(spans, span, block)
+            if count <= 0:
+                continue
+            _measure(database, start, count, queries[query], bins)
+            theirs, mine = database_labels[0, start : start + count], query_labels[query, 0]
+            if multi_label:
+                for i in range(count):
+                    bins[i] = stride * bins[i] + _popcount(theirs[i] & mine)
+                for word in range(1, len(database_labels)):
+                    theirs, mine = database_labels[word, start : start + count], query_labels[query, word]
+                    for i in range(count if mine else 0):
+                        bins[i] += _popcount(theirs[i] & mine)
+            else:
+                for i in range(count):
+                    bins[i] = 2 * bins[i] + (theirs[i] == mine)
+            _tally(bins, weights[start : start + count], flat[query])
 
 
 @njit(nogil=True, cache=True)

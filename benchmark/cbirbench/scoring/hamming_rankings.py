@@ -1,5 +1,7 @@
 """Hamming rankings as counts at each distance, which need no sort."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from cbirbench.api.codes import Codes
@@ -9,69 +11,76 @@ from cbirbench.scoring.distinct import distinct_rows
 from cbirbench.scoring.merged_rows import MergedRows
 from cbirbench.scoring.neighbours import Neighbours
 from cbirbench.scoring.relevance import Relevance, label_words
+from cbirbench.scoring.top_scores import TopScores
 
-_MOST_BINS = 2048
+_MOST_BINS = 2048  # for each query, unless the first places that are wanted are so many that more pay
+_BINS_A_PLACE = 16
 
 
 class HammingRankings:
-    """Rows with the same labels and site are of one kind.
+    """One pass counts each query's rows at each distance, and mostly gives its first places as well.
 
-    If there are few kinds, one pass counts each kind at each distance, which gives the nearest `depth` as well.
-    Otherwise one pass counts the relevant rows and the others, and a second lists the nearest.
+    Rows with the same labels and site are of one kind. If there are few kinds, each is counted apart. Otherwise rows
+    are counted by how many labels they share, and if votes or sites need more, a second pass lists the nearest.
     """
 
-    def __init__(self, database: Codes, queries: Codes, relevance: Relevance, depth: int) -> None:
-        self.merged, self.relevance, self.depth = MergedRows.of(database.values, relevance), relevance, depth
+    def __init__(self, database: Codes, queries: Codes, relevance: Relevance, top: TopScores) -> None:
+        self.merged, self.relevance, self.top = MergedRows.of(database.values, relevance), relevance, top
         rows, self.distances = self.merged.rows, queries.width + 1
-        self.words, self.queries = (
-            aligned_copy(database.values.take(rows, axis=0).T),
-            np.ascontiguousarray(queries.values),
-        )
-        firsts, kinds = distinct_rows(
-            np.empty((len(rows), 0), np.uint64), relevance.database_words().take(rows, axis=0)
-        )
-        self.examples = rows[firsts]  # a row of each kind
-        self.by_kind = len(firsts) * self.distances <= _MOST_BINS
-        self.entries_each = min(depth, len(firsts) * self.distances if self.by_kind else len(rows))
+        self.words = aligned_copy(database.values.take(rows, axis=0).T)
+        self.queries = np.ascontiguousarray(queries.values)
+        words = relevance.database_words().take(rows, axis=0)
+        firsts, kinds = distinct_rows(words[:, :0].copy(), words)
+        self.needs_rows = bool(top.voters or relevance.sites)
+        self.by_kind = self.needs_rows and len(firsts) * self.distances <= max(_MOST_BINS, _BINS_A_PLACE * top.depth)
         if self.by_kind:
-            self.kinds = kinds.astype(np.uint16)
+            self.kinds, self.examples, self.columns = kinds.astype(np.uint32), rows[firsts], len(firsts)
         else:
-            self.labels = np.ascontiguousarray(label_words(relevance.database).take(rows, axis=0).T)
+            self.labels = np.ascontiguousarray(relevance.packed_labels.take(rows, axis=0).T)
+            self.columns = relevance.most_shared + 1
+        listed = min(top.depth, len(rows)) if self.needs_rows and not self.by_kind else 0
+        self.entries_each = self.columns * self.distances + listed
 
-    def of(self, queries: slice) -> tuple[np.ndarray, np.ndarray, Neighbours]:
-        """The images and the relevant images at each distance, both as (queries, distances), and the nearest."""
-        return self._by_kind(queries) if self.by_kind else self._by_row(queries)
-
-    def _radii(self, sizes: np.ndarray) -> np.ndarray:
-        return np.minimum((sizes.cumsum(axis=1) < self.depth).sum(axis=1), self.distances - 1)
-
-    def _by_kind(self, queries: slice) -> tuple[np.ndarray, np.ndarray, Neighbours]:
-        words, merged, relevance = self.queries[queries], self.merged, self.relevance
-        counts = np.zeros((len(words), self.distances, len(self.examples)), np.int32)
-        hamming.histograms_by_kind(self.words, self.kinds, merged.weights, words, merged.spans[queries], counts)
-        mine, theirs = relevance.queries[queries], relevance.database[self.examples]
-        relevant = mine @ theirs.T if relevance.multi_label else mine[:, None] == theirs
+    def count(self, queries: slice) -> tuple[np.ndarray, np.ndarray]:
+        """Give `top` these queries' first places, and return their images and relevant images at each distance."""
+        counts = np.zeros((queries.stop - queries.start, self.distances, self.columns), np.int32)
+        words, weights, spans = self.queries[queries], self.merged.weights, self.merged.spans[queries]
+        labels, several = self.relevance.queries[queries], self.relevance.multi_label
+        if self.by_kind:
+            hamming.histograms_by_kind(self.words, self.kinds, weights, words, spans, counts)
+            theirs = self.relevance.database[self.examples]
+            relevant = labels @ theirs.T if several else labels[:, None] == theirs
+            hits = np.einsum("qdk,qk->qd", counts, relevant.astype(np.int32))
+        else:
+            mine = words, label_words(labels), spans
+            hamming.histograms_by_relevance(self.words, self.labels, weights, *mine, several, counts)
+            hits = np.einsum("qdk->qd", counts[:, :, 1:])
         sizes = np.einsum("qdk->qd", counts).astype(np.int64)
-        hits = np.einsum("qdk,qk->qd", counts, relevant.astype(np.int32)).astype(np.int64)
-        numbers, distances = np.nonzero((np.arange(self.distances) <= self._radii(sizes)[:, None]) & (sizes > 0))
-        cells = counts[numbers, distances]
-        ties, kinds = np.nonzero(cells)
-        near = Neighbours.of(len(words), numbers[ties], distances[ties], self.examples[kinds], cells[ties, kinds])
-        return sizes, hits, near
+        radii = np.minimum((sizes.cumsum(axis=1) < self.top.depth).sum(axis=1), self.distances - 1)
+        if self.by_kind:
+            near = _cells_within(counts, sizes, radii)
+            self.top.add(queries.start, replace(near, rows=self.examples[near.rows]))
+        elif self.needs_rows:
+            self.top.add(queries.start, self._rows_within(words, spans, radii))
+        else:
+            near = _cells_within(counts, sizes, radii)
+            self.top.add_gains(queries.start, near, shared_labels=near.rows)
+        return sizes, hits.astype(np.int64)
 
-    def _by_row(self, queries: slice) -> tuple[np.ndarray, np.ndarray, Neighbours]:
-        words, merged, spans = self.queries[queries], self.merged, self.merged.spans[queries]
-        counts = np.zeros((len(words), 2 * self.distances), np.int32)
-        labels, several = label_words(self.relevance.queries[queries]), self.relevance.multi_label
-        hamming.histograms(self.words, self.labels, merged.weights, words, labels, spans, several, counts)
-        hits = counts[:, 1::2].astype(np.int64)
-        sizes = counts[:, ::2] + hits
+    def _rows_within(self, words: np.ndarray, spans: np.ndarray, radii: np.ndarray) -> Neighbours:
         room, found = -1, 4 * self.entries_each * len(words)
         while found > room:
             room, entries = found, np.empty(found, np.int64)
-            found = hamming.within(self.words, words, spans, self._radii(sizes), entries)
+            found = hamming.within(self.words, words, spans, radii, entries)
         entries = entries[:found]
         entries.sort()
-        places = entries & 0xFFFFFFFF
-        near = Neighbours.of(len(words), entries >> 48, entries >> 32, merged.rows[places], merged.weights[places])
-        return sizes, hits, near
+        places, merged = entries & 0xFFFFFFFF, self.merged
+        return Neighbours.of(len(words), entries >> 48, entries >> 32, merged.rows[places], merged.weights[places])
+
+
+def _cells_within(counts: np.ndarray, sizes: np.ndarray, radii: np.ndarray) -> Neighbours:
+    """An entry for each count within a query's radius. In place of a row, it has the count's column."""
+    queries, distances = np.nonzero((np.arange(sizes.shape[1]) <= radii[:, None]) & (sizes > 0))
+    cells = counts[queries, distances]
+    ties, columns = np.nonzero(cells)
+    return Neighbours.of(len(counts), queries[ties], distances[ties], columns, cells[ties, columns])

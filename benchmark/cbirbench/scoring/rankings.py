@@ -76,15 +76,14 @@ def _pieces(share: slice, entries_each: int) -> Iterator[slice]:
 def _from_histograms(
     index: HammingIndex, queries: Codes, relevance: Relevance, scores: QueryScores, top: TopScores
 ) -> None:
-    rankings = HammingRankings(index.database, queries, relevance, top.depth)
+    rankings = HammingRankings(index.database, queries, relevance, top)
 
     def work(share: slice) -> None:
         for rows in _pieces(share, rankings.entries_each):
-            sizes, hits, near = rankings.of(rows)
+            sizes, hits = rankings.count(rows)
             scores.fill(rows, sizes, hits)
             scores.ball[rows, 0] = sizes[:, : RADIUS + 1].sum(axis=1)
             scores.ball[rows, 1] = hits[:, : RADIUS + 1].sum(axis=1)
-            top.add(rows.start, near)
 
     in_parallel(work, len(queries), rankings.words.size + 2000)
 
@@ -100,7 +99,8 @@ def _from_distances(
             kept = ~relevance.groups.same(first + rows.start + queries, columns)
             queries, columns = queries[kept], columns[kept]
         apart = distances[rows][queries, columns]
-        order = np.lexsort((apart, queries))
+        order = apart.argsort()
+        order = order[queries.astype(np.uint16)[order].argsort(kind="stable")]  # several times faster than lexsort
         return Neighbours.of(rows.stop - rows.start, queries, apart[order], columns[order])
 
     def work(share: slice) -> None:

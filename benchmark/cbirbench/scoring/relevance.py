@@ -53,6 +53,11 @@ class Relevance:
         """The length of the longest ranking."""
         return len(self.database) - (int(self.groups.sizes.min()) if self.groups else 0)
 
+    @property
+    def most_shared(self) -> int:
+        """No query shares more labels with any image."""
+        return int(self.queries.sum(axis=1).max(initial=1)) if self.multi_label else 1
+
     def of_query(self, query: int) -> np.ndarray:
         """A mask over the whole database."""
         if self.multi_label:
@@ -73,7 +78,12 @@ class Relevance:
 
     def database_words(self) -> np.ndarray:
         """Likewise for database rows, but without their groups."""
-        return _side_by_side(self.database, self.sites.database) if self.sites else label_words(self.database)
+        return _side_by_side(self.database, self.sites.database) if self.sites else self.packed_labels
+
+    @cached_property
+    def packed_labels(self) -> np.ndarray:
+        """The database's labels as `label_words`."""
+        return label_words(self.database)
 
     @cached_property
     def _by_class(self) -> np.ndarray:
@@ -98,8 +108,9 @@ def label_words(labels: np.ndarray) -> np.ndarray:
     """Labels as (rows, words) of `uint64`: a class number, or one bit a class."""
     if labels.ndim == 1:
         return labels.astype(np.uint64)[:, None]
-    octets = np.packbits(labels, axis=1)
-    return np.ascontiguousarray(np.pad(octets, ((0, 0), (0, -octets.shape[1] % 8)))).view(np.uint64)
+    octets = np.zeros((len(labels), -(-labels.shape[1] // 64) * 8), np.uint8)
+    octets[:, : -(-labels.shape[1] // 8)] = np.packbits(labels, axis=1)
+    return octets.view(np.uint64)
 
 
 def _side_by_side(*columns: np.ndarray) -> np.ndarray:

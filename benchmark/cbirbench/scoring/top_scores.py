@@ -25,7 +25,7 @@ class TopScores:
         ranks = np.arange(1, min(self.depth, len(relevance.database)) + 1)
         # What the first 0, 1, 2, ... places are worth together.
         self._places, self._discounts = np.r_[0.0, ranks], np.r_[0, np.cumsum(1 / np.log2(ranks + 1))]
-        self._query_labels, self._labels = label_words(relevance.queries), label_words(relevance.database)
+        self._query_labels, self._labels = label_words(relevance.queries), relevance.packed_labels
         self._gained, self._of_class, self._of_site = np.zeros((3, len(relevance.queries), len(self.cutoffs)))
         self._votes: dict[int, list[Predictions]] = {}
 
@@ -34,14 +34,19 @@ class TopScores:
         relevance, queries, rows = self.relevance, near.queries + first, slice(first, first + near.count)
         mine, theirs = self._query_labels.take(queries, axis=0), self._labels.take(near.rows, axis=0)
         labels = theirs[:, 0]
-        gains = _gains(np.bitwise_count(mine & theirs).sum(axis=1)) if relevance.multi_label else labels == mine[:, 0]
-        self._gained[rows] = near.sums(gains, self.cutoffs, self._discounts)
+        shared = np.bitwise_count(mine & theirs).sum(axis=1) if relevance.multi_label else labels == mine[:, 0]
+        self.add_gains(first, near, shared)
         if sites := relevance.sites:
-            relevant, same = gains > 0, sites.same(queries, near.rows)
+            relevant, same = shared > 0, sites.same(queries, near.rows)
             other = ~same & (sites.database[near.rows] != NONE)
             self._of_class[rows] = near.sums(relevant & other, self.cutoffs, self._places)
             self._of_site[rows] = near.sums(~relevant & same, self.cutoffs, self._places)
         self._votes[first] = [vote(near, labels, relevance.classes, voters, first) for voters in self.voters]
+
+    def add_gains(self, first: int, near: Neighbours, shared_labels: np.ndarray) -> None:
+        """All that `add` does if there are no votes and no sites. It needs no rows."""
+        gains = _gains(shared_labels) if self.relevance.multi_label else shared_labels
+        self._gained[first : first + near.count] = near.sums(gains, self.cutoffs, self._discounts)
 
     def predictions(self) -> dict[int, Predictions]:
         pieces = [self._votes[first] for first in sorted(self._votes)]

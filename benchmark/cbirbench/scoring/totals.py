@@ -51,9 +51,8 @@ def totals(relevance: Relevance) -> np.ndarray:
     firsts, kinds = distinct_rows(np.empty((len(words), 0), np.uint64), words)
     distinct = relevance.for_queries(firsts)
     merged = MergedRows.of(np.empty((len(relevance.database), 0), np.uint64), distinct)
-    most = int(distinct.queries.sum(axis=1).max(initial=1)) if relevance.multi_label else 1
-    out = np.zeros((len(firsts), most + 1, 3), np.int64)
-    labels, query_labels = label_words(relevance.database[merged.rows]), label_words(distinct.queries)
+    out = np.zeros((len(firsts), distinct.most_shared + 1, 3), np.int64)
+    labels, query_labels = distinct.packed_labels[merged.rows], label_words(distinct.queries)
     sites, query_sites = np.full(len(labels), NONE, np.int32), np.full(len(firsts), NONE, np.int32)
     if distinct.sites:
         sites[:], query_sites[:] = distinct.sites.database[merged.rows], distinct.sites.queries
