@@ -91,7 +91,7 @@ def test_tie_groups_equal_a_count_of_each_distance(items):
         size, hits = (distances == value).sum(), relevant[distances == value].sum()
         expected += [(misses, 0), (size, hits)] if hits else []
         misses = 0 if hits else misses + size
-    sizes, hits = ties.groups_of(distances, relevant, 0)[0][:, 0]
+    sizes, hits = ties.groups_of(distances, relevant, 1)[0][:, 0]
     assert [g for g in zip(sizes, hits, strict=True) if g[0]] == [g for g in [*expected, (misses, 0)] if g[0]]
 
 

@@ -1,6 +1,6 @@
 """Walking an index's rankings, a block of queries at a time, to get every query's scores."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -68,18 +68,15 @@ def checked_distances(index: ExactIndex, queries: Codes) -> np.ndarray:
     return distances
 
 
-def _pieces(share: slice, entries_each: int) -> Iterator[slice]:
-    step = min(max(_ENTRIES_AT_ONCE // entries_each, 1), _QUERIES_AT_ONCE)
-    return (slice(start, min(start + step, share.stop)) for start in range(share.start, share.stop, step))
-
-
 def _from_histograms(
     index: HammingIndex, queries: Codes, relevance: Relevance, scores: QueryScores, top: TopScores
 ) -> None:
     rankings = HammingRankings(index.database, queries, relevance, top)
+    step = min(max(_ENTRIES_AT_ONCE // rankings.entries_each, 1), _QUERIES_AT_ONCE)
 
     def work(share: slice) -> None:
-        for rows in _pieces(share, rankings.entries_each):
+        for start in range(share.start, share.stop, step):
+            rows = slice(start, min(start + step, share.stop))
             sizes, hits = rankings.count(rows)
             scores.fill(rows, sizes, hits)
             scores.ball[rows, 0] = sizes[:, : RADIUS + 1].sum(axis=1)
@@ -91,27 +88,27 @@ def _from_histograms(
 def _from_distances(
     distances: np.ndarray, first: int, relevance: Relevance, scores: QueryScores, top: TopScores
 ) -> None:
-    radii = np.zeros((len(distances), 1), distances.dtype)
-
-    def neighbours(rows: slice) -> Neighbours:
-        queries, columns = np.divmod(np.flatnonzero(distances[rows] <= radii[rows]), distances.shape[1])
+    def add_nearest(start: int, found: list[np.ndarray]) -> None:
+        queries, columns = np.arange(len(found)).repeat(list(map(len, found))), np.concatenate(found)
         if relevance.groups:
-            kept = ~relevance.groups.same(first + rows.start + queries, columns)
+            kept = ~relevance.groups.same(first + start + queries, columns)
             queries, columns = queries[kept], columns[kept]
-        apart = distances[rows][queries, columns]
+        apart = distances[start + queries, columns]
         order = apart.argsort()
         order = order[queries.astype(np.uint16)[order].argsort(kind="stable")]  # several times faster than lexsort
-        return Neighbours.of(rows.stop - rows.start, queries, apart[order], columns[order])
+        top.add(first + start, Neighbours.of(len(found), queries, apart[order], columns[order]))
 
     def work(share: slice) -> None:
-        for rows in _pieces(share, distances.shape[1]):
-            for row in range(rows.start, rows.stop):
-                query = first + row
-                ranked = relevance.ranked_for(query)
-                groups, lowest = ties.groups_of(distances[row][ranked], relevance.of_query(query)[ranked], top.depth)
-                scores.fill(slice(query, query + 1), groups[0], groups[1])
-                if len(lowest):
-                    radii[row] = lowest[-1]
-            top.add(first + rows.start, neighbours(rows))
+        found, entries = [], 0
+        for row in range(share.start, share.stop):
+            query, apart = first + row, distances[row]
+            ranked = relevance.ranked_for(query)
+            groups, radius = ties.groups_of(apart[ranked], relevance.of_query(query)[ranked], top.depth)
+            scores.fill(slice(query, query + 1), groups[0], groups[1])
+            found.append((apart <= radius).nonzero()[0])
+            entries += len(found[-1])
+            if entries > _ENTRIES_AT_ONCE or len(found) == _QUERIES_AT_ONCE or row + 1 == share.stop:
+                add_nearest(row + 1 - len(found), found)
+                found, entries = [], 0
 
     in_parallel(work, *distances.shape)

@@ -5,6 +5,7 @@ docs/metrics.md has the formulas.
 """
 
 import math
+from typing import Any
 
 import numpy as np
 from numba import njit
@@ -212,16 +213,17 @@ def groups_of_keys(keys: np.ndarray, relevant: int) -> np.ndarray:
     return groups
 
 
-def groups_of(distances: np.ndarray, relevant: np.ndarray, depth: int) -> tuple[np.ndarray, np.ndarray]:
+def groups_of(distances: np.ndarray, relevant: np.ndarray, depth: int) -> tuple[np.ndarray, Any]:
     """The tie groups of one query's distances, in any order, with a mask of the relevant ones.
 
-    Also the `depth` lowest distances, in order.
+    Also the distance at the rank `depth`, or at the last rank if there are fewer.
     """
-    if distances.dtype != np.float32 or distances.min(initial=0) < 0:
+    last = min(depth, len(distances)) - 1
+    if last < 0 or distances.dtype != np.float32 or distances.min() < 0:
         ordered = np.sort(distances)
-        return groups_of_sorted(ordered, np.sort(distances.compress(relevant))), ordered[:depth]
+        return groups_of_sorted(ordered, np.sort(distances.compress(relevant))), ordered[last] if last >= 0 else 0
     # Such floats sort as their bits do, and the sign's bit is free to carry relevance through a single sort.
     keys = distances.view(np.uint32) << 1
     keys |= relevant
     keys.sort()
-    return groups_of_keys(keys, np.count_nonzero(relevant)), (keys[:depth] >> 1).view(np.float32)
+    return groups_of_keys(keys, np.count_nonzero(relevant)), (keys[last] >> 1).view(np.float32)
