@@ -59,8 +59,9 @@ def _train_from(
     start, saved = stopwatch.now(), monotonic()
     stopwatch.charge(history.seconds)
     with ExitStack() as stack:
-        if step.device.type == "cpu" and stage.inputs.dtype == np.uint8:
+        if step.device.type == "cpu":
             stack.enter_context(cpu.reusing_memory())
+        if step.device.type == "cpu" and stage.inputs.dtype == np.uint8:
             stack.enter_context(cpu.fast_depthwise(stage.network))
         update = GraphStep(step) if step.as_graph else step
         for epoch in range(len(history.losses), stage.epochs):
