@@ -127,7 +127,7 @@ class Config(ProtocolSettings):
     device: Literal["auto", "cpu", "cuda", "mps"] = option("auto", RUN, "auto is CUDA, or else the CPU.", shared=True)
     rank_by: str = option("map", RUN, "The metric to rank and to tune by.", "METRIC", shared=True)
     jobs: Annotated[int, Meta(ge=1, le=1024)] | None = option(
-        None, WORK, "Runs at once. Default: 1, or one for each CUDA card.", shared=True
+        None, WORK, "Runs at once. Default: one a CUDA card, or one a core in a long frozen grid.", shared=True
     )
     threads: Annotated[int, Meta(ge=1, le=1024)] | None = option(
         None, WORK, "Threads for each run. Default: cores / jobs.", shared=True

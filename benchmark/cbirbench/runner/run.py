@@ -20,6 +20,7 @@ from cbirbench.results.store import Store
 from cbirbench.results.suites import StoredSuite, add_suites
 from cbirbench.runner.executors.local import Executor
 from cbirbench.runner.experiment_files import experiments_from
+from cbirbench.runner.jobs import default_jobs
 from cbirbench.runner.planning import plan
 from cbirbench.runner.progress import GridProgress
 from cbirbench.runner.scheduler import Scheduler
@@ -88,8 +89,9 @@ def _planned(experiments: Sequence[Config], splits: Mapping[int, Split] | None =
         planned = [*(run for runs, _ in suites for run in runs), *plain]
         distinct = list({spec.inputs.key: (board, spec) for board, spec in planned}.values())
         studies = [Study(board, spec) for board, spec in distinct[whole.share]]
-        progress = GridProgress([study.spec for study in studies for _ in range(1 + study.left)])
-        scheduler = Scheduler(Store(whole.out.absolute()), executor, progress, whole.retime)
+        runs = [study.spec for study in studies for _ in range(1 + study.left)]
+        executor.jobs = executor.jobs or default_jobs(experiments, runs)
+        scheduler = Scheduler(Store(whole.out.absolute()), executor, GridProgress(runs), whole.retime)
         yield _Grid(studies, scheduler, [stored for _, stored in suites], {spec.inputs.key for _, spec in plain})
 
 

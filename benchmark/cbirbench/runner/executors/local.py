@@ -98,7 +98,7 @@ def _report_to_parent(share: float) -> None:
 
 
 class Executor:
-    """The workers of this machine: by default one, or one per CUDA card. They start when there is work for them."""
+    """The workers of this machine: as many as `jobs`, or one per CUDA card. They start when there is work for them."""
 
     def __init__(self, device: str, jobs: int | None, threads: int | None) -> None:
         self.device, self.jobs, self.threads = device, jobs, threads
