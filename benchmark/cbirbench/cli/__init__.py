@@ -53,6 +53,7 @@ def main(arguments: list[str] | None = None) -> None:
     if reconfigure := getattr(sys.stdout, "reconfigure", None):
         reconfigure(errors="backslashreplace")
     atexit.register(gc.freeze)  # or Python spends a third of a second collecting torch on its way out
+    gc.set_threshold(*gc.get_threshold()[:2], 100)  # or it does so several times while a long sheet is read
     try:
         app(arguments, prog_name="bench")
     except (InputError, OSError) as error:

@@ -21,6 +21,7 @@ from cbirbench.scoring.classification import Predictions
 
 JSON_MEMBER = "record.json"
 MADE_ELSEWHERE = "made elsewhere"
+_LARGE_BYTES = 1 << 23
 FORMAT = 3
 METRICS_VERSION = 2  # raise it with a new metric, so that stored runs are scored again from their codes
 CORE_VERSION = 1  # raise it with any change to the core that would change a run's codes or scores
@@ -228,5 +229,10 @@ class Record:
 
 
 def npz_bytes(arrays: Mapping[str, Any]) -> bytes:
-    np.savez_compressed(buffer := io.BytesIO(), allow_pickle=False, **arrays)
+    """As `np.savez_compressed` writes them, but large ones at zlib's fastest level."""
+    is_large = sum(np.asarray(array).nbytes for array in arrays.values()) > _LARGE_BYTES
+    with ZipFile(buffer := io.BytesIO(), "w", ZIP_DEFLATED, compresslevel=1 if is_large else None) as archive:
+        for name, array in arrays.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                np.save(member, array, allow_pickle=False)
     return buffer.getvalue()

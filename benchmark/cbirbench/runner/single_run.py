@@ -34,6 +34,7 @@ from cbirbench.training.seeding import own_randomness, seed_everything
 from cbirbench.training.stopwatch import Stopwatch
 
 TIMED_NEIGHBOURS = 100
+_MOST_TIMED_QUERIES = 10_000
 
 
 def execute(spec: RunSpec, resources: Resources, checkpoints: Path | None, report: Report) -> Outcome | Failure:
@@ -122,7 +123,9 @@ def _scored(
     index_seconds = clock.typical_seconds(partial(index.build, database_codes))
     neighbours = min(TIMED_NEIGHBOURS, len(database_codes))
     index.search(query_codes[:1], neighbours)  # compiles any kernel, off the clock
-    search_seconds = clock.typical_seconds(partial(index.search, query_codes, neighbours))
+    step = -(-len(query_codes) // _MOST_TIMED_QUERIES)
+    timed = query_codes[np.arange(0, len(query_codes), step)] if step > 1 else query_codes
+    search_seconds = clock.typical_seconds(partial(index.search, timed, neighbours)) * len(query_codes) / len(timed)
     del index  # it may hold a copy of the codes, and so may the one that is scored
     evaluation = evaluate_codes(spec, query_codes, database_codes)
     inspect(evaluation)
