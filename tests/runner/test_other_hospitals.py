@@ -152,3 +152,15 @@ def test_each_site_has_a_board_and_a_querys_group_has_one_number_on_all_of_them(
     assert sorted(len(board.rows[0].records) for board in boards_of(records)) == [1, 1, 5, 5, 5]
     assert len(records) == 17 and len({record.inputs.fingerprint for record in records}) == 1
     assert all(record.scores.by_query.groups.tolist() == (record.split.queries // 2 * 2).tolist() for record in records)
+
+
+@pytest.mark.parametrize(
+    "task", [{"split": "held-out"}, {"split": "leave-one-group-out"}, {"test_site": "1"}, {"test_dataset": "b"}]
+)
+def test_a_run_on_any_split_makes_an_index(bench, small, task):
+    dataset = write_patients("a", "{c}/{i}.png", {"patient": "p{p}", "site": lambda v: str(v["p"] // 8)}, each=2)
+    for n in range(4):
+        save(Path("b", "ab"[n % 2], f"{n}.png"), scan(50 + n, 0))
+    cbirbench.run("lsh", **small | {"dataset": dataset}, repeats=1, **task)
+    assert bench("index", "b", "--from", "lsh", "--out", "index").status == 0
+    assert cbirbench.load("index").search("b/a/2.png", k=1)[0].distance == 0
