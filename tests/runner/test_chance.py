@@ -11,8 +11,8 @@ PATIENTS, EACH, CLASSES = 360, 4, 4
 _TASKS = [
     {"split": "random"},
     {"split": "folds", "repeats": 1},
-    {"split": "held-out"},
-    {"split": "held-out", "score_on": "validation"},
+    {"split": "held-out", "repeats": 2},
+    {"split": "held-out", "score_on": "validation", "repeats": 3},
     {"split": "unseen-classes", "repeats": 3},
     {"split": "leave-one-group-out"},
     {"test_site": "east", "repeats": 2},

@@ -163,4 +163,5 @@ def test_a_run_on_any_split_makes_an_index(bench, small, task):
         save(Path("b", "ab"[n % 2], f"{n}.png"), scan(50 + n, 0))
     cbirbench.run("lsh", **small | {"dataset": dataset}, repeats=1, **task)
     assert bench("index", "b", "--from", "lsh", "--out", "index").status == 0
-    assert cbirbench.load("index").search("b/a/2.png", k=1)[0].distance == 0
+    (match,) = cbirbench.load("index").search("b/a/2.png", k=1)[0].matches
+    assert (Path(match.image).name, match.distance) == ("2.png", 0)
