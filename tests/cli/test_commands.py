@@ -62,7 +62,7 @@ def test_cached_features_are_charged_to_every_method(small, empty_cache, monkeyp
         ("--methods lsh --dataset kather --data-dir .", "is not the kather dataset"),
         ("--methods lsh --dataset katter", "Did you mean 'kather'"),
         ("--methods lsh --dataset no/such", "no folder or file"),
-        ("--methods lsh --split official", "Choose from: folds, held-out, random"),
+        ("--methods lsh --split official", "Choose from: folds, held-out, leave-one-group-out, random"),
         ("--methods lsh --protocol freeze", "Choose from: finetune, frozen"),
         ("--methods lsh --augment flip", "no augmentation"),
         ("--methods lsh --rank-by mapp", "Did you mean 'map'"),
