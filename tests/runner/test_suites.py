@@ -232,6 +232,24 @@ def test_the_built_in_suite_is_listed_with_its_tasks(bench):
     assert {task["sample"] for task in medical["tasks"]} == {5000} and medical["repeats"] == 5
 
 
+def test_a_plugin_names_a_suite_and_one_with_a_broken_file_stops_no_other(bench):
+    Path("mine.toml").write_text(SUITE)
+    Path("named.py").write_text(
+        "from cbirbench import Suite, hookimpl\nclass Mine(Suite): file = 'mine.toml'\nclass Other(Mine): pass\n"
+        "@hookimpl\ndef register():\n    return [Mine, Other]\n"
+    )
+    found = bench("list", "--plugin", "named.py", "--format", "json").json
+    assert [suite["name"] for suite in found["suites"]] == ["medical", "mine"] and len(found["broken"]) == 1
+    assert [verdict.subject for verdict in cbirbench.check("named.py") if verdict.problem] == ["suite other"]
+
+
+def test_a_tuned_suite_has_a_table_of_its_own(study):
+    Path("one.toml").write_text('name = "one"\nversion = 1\n[[task]]\ndataset = "stripes"\nsplit = "held-out"')
+    options = study[0] | {"suite": "one.toml", "out": "results"}
+    plain, tuned = (cbirbench.run("lsh", 16, **options, tune=trials) for trials in (None, 1))
+    assert tuned.score[0] == plain.score[0] and tuned.board[0] != plain.board[0]
+
+
 def test_the_example_in_the_docs_reads():
     text = (REPOSITORY / "docs/suites.md").read_text("utf-8")
     Path("example.toml").write_text(text.split("```toml\n")[1].split("```")[0])

@@ -15,9 +15,10 @@ from cbirbench.data.splits import make_split, split_names
 from cbirbench.io.console import results_only
 from cbirbench.registry.backbones import is_in_a_family
 from cbirbench.registry.plugins import Registry
+from cbirbench.registry.suites import find_suite
 from cbirbench.runner.variants import as_method
 
-KINDS = ("loss", "attention", "hash_layer", "index", "dataset", "backbone", "encoder", "method")
+KINDS = ("loss", "attention", "hash_layer", "index", "dataset", "suite", "backbone", "encoder", "method")
 _MODULE_CHECKS = {"loss": loss_checks, "attention": attention_checks, "hash_layer": hash_layer_checks}
 
 
@@ -69,6 +70,8 @@ def _checks(registry: Registry, value: Any, data_dir: Path | None) -> Checks:
         yield from backbone_checks(registry, value)
     elif value.kind == "dataset":
         yield from _dataset_checks(value, data_dir)
+    elif value.kind == "suite":
+        yield "has a file that reads", lambda: find_suite(value.name, registry)
     else:
         yield from _MODULE_CHECKS[value.kind](value)
 

@@ -1,7 +1,7 @@
 """What is installed, as `bench list` shows it."""
 
 import inspect
-from pathlib import Path
+from collections.abc import Callable
 from typing import Any
 
 from cbirbench.api.component import Param
@@ -11,7 +11,7 @@ from cbirbench.io.console import log
 from cbirbench.registry.parameters import type_of
 from cbirbench.registry.plugins import Registered, Registry
 from cbirbench.registry.recipes import resolve
-from cbirbench.registry.suites import SuiteFile, read_suite
+from cbirbench.registry.suites import find_suite
 
 SECTIONS = {
     "encoders": "encoder",
@@ -21,22 +21,30 @@ SECTIONS = {
     "indexes": "index",
     "backbones": "backbone",
     "datasets": "dataset",
-    "suites": "suite",
 }
 
 
 def inventory(registry: Registry) -> dict[str, list[dict[str, Any]]]:
-    found: dict[str, list[dict[str, Any]]] = {"methods": []}
     broken = dict(registry.broken)
-    for entry in registry.entries("method"):
-        try:
-            found["methods"].append(_method(registry, entry))
-        except InputError as error:
-            broken[f"{entry.value.name} ({entry.origin})"] = str(error)
-            log(f"The method {entry.value.name} ({entry.origin}) cannot be used: {error}")
+    found = {"methods": _usable(registry, "method", _method, broken)}
     for section, kind in SECTIONS.items():
         found[section] = [_component(entry) for entry in registry.entries(kind)]
+    found["suites"] = _usable(registry, "suite", _suite, broken)
     return found | {"broken": [{"plugin": plugin, "error": error} for plugin, error in broken.items()]}
+
+
+def _usable(
+    registry: Registry, kind: str, describe: Callable[[Registry, Registered], dict[str, Any]], broken: dict[str, str]
+) -> list[dict[str, Any]]:
+    """Those that cannot be described are added to `broken`."""
+    found = []
+    for entry in registry.entries(kind):
+        try:
+            found.append(describe(registry, entry))
+        except InputError as error:
+            broken[f"{entry.value.name} ({entry.origin})"] = str(error)
+            log(f"The {kind} {entry.value.name} ({entry.origin}) cannot be used: {error}")
+    return found
 
 
 def _method(registry: Registry, entry: Registered) -> dict[str, Any]:
@@ -61,22 +69,21 @@ def _component(entry: Registered) -> dict[str, Any]:
     if cls.kind == "dataset":
         described |= {key: getattr(cls, key) for key in ("citation", "licence", "image_size", "augment", "epochs")}
         described |= {"variant_of": cls.variant_of} if cls.variant_of else {}
-    elif cls.kind == "suite":
-        described |= _suite(read_suite(Path(cls.file)))
     elif cls.kind == "backbone":
         described |= {key: getattr(cls, key) for key in ("family", "readout", "image_size")}
-    else:
+    elif cls.kind != "suite":
         described["parameters"] = {name: _parameter(param, param.default) for name, param in cls.declared().items()}
     return described | {"origin": entry.origin}
 
 
-def _suite(suite: SuiteFile) -> dict[str, Any]:
+def _suite(registry: Registry, entry: Registered) -> dict[str, Any]:
+    suite = find_suite(entry.value.name, registry)
     tasks = [
         {"kind": task.kind, "dataset": task.dataset.name, "split": task.split, "test_site": task.test_site}
         | {name: value for name, value in task.dataset.options.items() if value != OPTIONS[name].default}
         for task in suite.tasks
     ]
-    return {"version": suite.version, "repeats": suite.repeats, "tasks": tasks}
+    return _component(entry) | {"version": suite.version, "repeats": suite.repeats, "tasks": tasks}
 
 
 def _parameter(param: Param, default: Any) -> dict[str, Any]:

@@ -54,7 +54,10 @@ def find_suite(source: Any, registry: Registry) -> SuiteFile:
         raise InputError(f"--suite takes one name or one file, not {source!r}.")
     installed = registry.names("suite")
     if source in installed:
-        return read_suite(Path(registry.get("suite", str(source)).file))
+        suite = read_suite(Path(registry.get("suite", str(source)).file))
+        if suite.name != source:
+            raise InputError(f"The suite '{source}' is called '{suite.name}' in its file. Make the two alike.")
+        return suite
     path = Path(source).expanduser()
     if not path.suffix and path.name == source and not path.is_file():
         raise InputError(f"{unknown('suite', str(source), installed)} Or give a suite's FILE.toml.")
