@@ -70,11 +70,13 @@ def test_they_rank_and_are_published_without_the_sites_names(bench, flags, sheet
 
     folder = PublishedFolder(Path("site"))
     id, record = next((id, one) for id, one in folder.records().items() if one.inputs.method == "pretrained")
-    by_query, values = record.scores.by_query, record.scores.by_query.values.copy()
-    values[by_query.names.index("robustness@10")] = 1
     scores = replace(record.scores, metrics=record.scores.metrics | {"robustness@10": 1.0})
-    folder.write_record(id, replace(record, scores=scores).with_by_query(replace(by_query, values=values)))
-    assert "robustness@10 by query is not what" in bench("verify", "site").out
+    folder.write_record(id, replace(record, scores=scores))
+    assert "it states robustness@10 1," in bench("verify", "site").out
+    by_query, values = record.scores.by_query, record.scores.by_query.values.copy()
+    values[by_query.names.index("site-not-class@10"), 0] = np.nan
+    folder.write_record(id, record.with_by_query(replace(by_query, values=values)))
+    assert "do not fit the published sites" in bench("verify", "site").out
 
 
 def test_a_metric_that_no_run_could_have_is_refused(bench, flags, sheet):

@@ -161,7 +161,7 @@ def test_altered_predictions_are_caught(bench, site):
     record = record_of(site, "pretrained", None)
     predictions = record.scores.by_query.predictions
     store(site, with_by_query(record, predictions=predictions | {"vote1": predictions["vote5"]}))
-    assert "vote1-accuracy by query is not what" in bench("verify", site).out
+    assert "it states vote1-accuracy" in bench("verify", site).out
 
 
 def test_units_finer_than_the_groups_that_are_kept_apart_are_caught(bench, site):

@@ -12,6 +12,7 @@ from cbirbench.registry.plugins import Registry
 from cbirbench.results.record import Record
 from cbirbench.results.store import Store
 from cbirbench.scoring.exact import HammingIndex
+from cbirbench.scoring.names import ROBUSTNESS
 
 OF_THE_ENCODER = ("classifier", "dice")  # metrics that codes cannot give
 
@@ -28,10 +29,13 @@ def needs_codes(record: Record) -> bool:
 
 
 def with_codes(record: Record, store: Store) -> Record:
-    """With its codes, if those are published, in place of the values by query that they give."""
+    """With its codes, if those are published, and without the values by query that the rest of it gives."""
+    by_query = record.scores.by_query
     if not needs_codes(record):
-        return record
-    by_query, arrays = record.scores.by_query, store.arrays(record.inputs.key)
+        derived = (ROBUSTNESS.format(""), *(f"{name}-" for name in by_query.predictions if name.startswith("vote")))
+        names = [name for name in by_query.names if not name.startswith(derived)]
+        return record.with_by_query(replace(by_query, names=names, values=by_query.select(names)))
+    arrays = store.arrays(record.inputs.key)
     names = [name for name in by_query.names if name.startswith(OF_THE_ENCODER)]
     predictions = {name: one for name, one in by_query.predictions.items() if name.startswith(OF_THE_ENCODER)}
     codes: Any = arrays.query_codes, arrays.database_codes

@@ -171,10 +171,10 @@ def _check_scores(published: Record, labelling: Labelling) -> Record:
         derived = evaluate(index, published.codes[0], relevance, published.scores.cutoffs, detailed=True)
     else:
         derived = _from_scores_by_query(published, relevance)
-    record = _completed(published, labelling, derived)
     for name, predictions in published.scores.by_query.predictions.items():
         _check_predictions(predictions, relevance)
         derived.add_classifier(name, predictions, relevance)
+    record = _completed(published, labelling, derived)
     source = "its codes and labels" if record.codes else "its scores by query"
     _check_metrics(record, derived, source)
     _check_by_class(record, derived, source)
@@ -187,7 +187,7 @@ def _check_scores(published: Record, labelling: Labelling) -> Record:
 
 
 def _completed(record: Record, labelling: Labelling, derived: Evaluation) -> Record:
-    """With the values by query that its codes give, for the metrics that it states and no others."""
+    """With the values by query that its codes or predictions give, for the metrics that it states and no others."""
     stored, split = record.scores.by_query, record.split
     values = derived.by_query | dict(zip(stored.names, stored.values, strict=True))
     names = [name for name in record.scores.metrics if name in values]

@@ -34,7 +34,7 @@ def robustness(
 def shares_are_possible(by_query: Mapping[str, np.ndarray], cutoffs: Sequence[int], relevance: Relevance) -> bool:
     """Whether stored values hold both shares for just the queries that count, and no index without its shares."""
     names = [name.format(k) for k in cutoffs for name in (CLASS_NOT_SITE, SITE_NOT_CLASS)]
-    if by_query.keys() != {*names, *robustness(by_query, cutoffs)}:
+    if by_query.keys() - robustness(by_query, cutoffs).keys() != set(names):
         return False
     shares, known = np.array([by_query[name] for name in names]), have_both_kinds(totals(relevance))
     return bool((np.isnan(shares) != known).all() and (abs(shares[:, known] - 0.5) < 0.500001).all())
