@@ -153,6 +153,13 @@ def test_labels_that_mean_nothing_score_chance(bench):
     assert scores["own_group_left_out"] is True and scores["database_size"] == 995
 
 
+def test_images_of_unknown_patients_are_one_group():
+    codes, labels, patients = look_alike_patients()
+    blank, named = (np.where(np.arange(1000) < 300, name, patients) for name in ("", "unknown"))
+    scores = [cbirbench.score(codes, labels, codes, labels, query_groups=g, database_groups=g) for g in (blank, named)]
+    assert scores[0] == scores[1]
+
+
 def test_bad_groups_name_their_cause():
     codes, labels, patients = look_alike_patients()
     for given_options, message in [

@@ -41,6 +41,19 @@ cbirbench.score(codes[:9], labels[:9], codes[9:999], labels[9:999])
     assert measured(f"10,000 queries against {rows:,} codes", setup, work) == pytest.approx(0.01, abs=1e-3)
 
 
+@pytest.mark.parametrize("groups", [3, 30_000])
+def test_leaving_out_each_querys_group(groups):
+    setup = f"""
+import numpy as np, cbirbench
+rng = np.random.default_rng(0)
+codes = cbirbench.BinaryCodes(rng.integers(2**64, size=(100_000, 1), dtype="u8"), 64)
+labels, groups = rng.integers(10, size=len(codes)), rng.integers({groups}, size=len(codes))
+cbirbench.score(codes[:9], labels[:9], codes[9:999], labels[9:999])
+"""
+    work = "cbirbench.score(codes, labels, codes, labels, query_groups=groups, database_groups=groups)['map']"
+    assert measured(f"100,000 codes in {groups:,} groups", setup, work) == pytest.approx(0.1, abs=1e-3)
+
+
 @pytest.mark.parametrize(("count", "side"), [(5000, 150), (50_000, 150), (2400, 1000)])
 def test_preparing_jpegs(tmp_path, empty_cache, count, side):
     for number in range(20):

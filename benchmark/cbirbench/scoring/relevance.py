@@ -134,7 +134,10 @@ def relevance_from(query_labels: Any, database_labels: Any) -> Relevance:
 
 
 def membership_from(of_queries: Any, of_database: Any, what: str, relevance: Relevance) -> Membership | None:
-    """Read users' groups or sites: a vector of numbers or strings for each side, in which "" is unknown."""
+    """Read users' groups or sites: a vector of numbers or strings for each side.
+
+    An empty name is unknown. Such images are of no site, but of one group, since they may be one patient's.
+    """
     if of_queries is None and of_database is None:
         return None
     vectors = []
@@ -150,6 +153,8 @@ def membership_from(of_queries: Any, of_database: Any, what: str, relevance: Rel
         if vectors[-1].shape != (len(labels),):
             raise InputError(f"{name} has shape {vectors[-1].shape}. {advice}")
     numbers = _numbered(vectors[0], vectors[1], what)[:2]
+    if what == "groups":
+        return Membership(*numbers)
     return Membership(*(np.where(names == "", NONE, side) for names, side in zip(vectors, numbers, strict=True)))
 
 
