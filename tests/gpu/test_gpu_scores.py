@@ -17,7 +17,7 @@ from support import BACKBONE, picture
 
 METHODS = Registry().names("method")
 FINE_TUNED = ["haqdh", "hashnet", "ath", "dtq"]
-SEEDS = 3
+SEEDS = 6  # with fewer, the noise between seeds is itself too uncertain
 
 
 @pytest.mark.parametrize(
@@ -33,7 +33,7 @@ def test_scores_equal_the_cpus_within_seed_noise(tiny, device, tmp_path, protoco
     expected = scores("reference", device="cpu", precision="float32")
     for precision in ("float32", "bf16"):
         found = scores(precision, precision=precision, feature_precision=precision)
-        allowed = 0.01 + 3 * math.sqrt((np.var(expected, ddof=1) + np.var(found, ddof=1)) / SEEDS)
+        allowed = 0.01 + 4 * math.sqrt((np.var(expected, ddof=1) + np.var(found, ddof=1)) / SEEDS)
         print(f"\n{protocol} {method}: {np.mean(expected):.4f} on the CPU, {np.mean(found):.4f} in {precision}")
         assert np.mean(found) == pytest.approx(np.mean(expected), abs=allowed)
 
