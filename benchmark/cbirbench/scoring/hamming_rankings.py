@@ -13,8 +13,10 @@ from cbirbench.scoring.neighbours import Neighbours
 from cbirbench.scoring.relevance import Relevance, label_words
 from cbirbench.scoring.top_scores import TopScores
 
-_MOST_BINS = 2048  # for each query, unless the first places that are wanted are so many that more pay
+# Counting by kind pays while a query's histogram is small beside a second pass and the places that it would list.
+_MOST_BINS = 2048
 _BINS_A_PLACE = 16
+_ROWS_A_BIN = 128
 
 
 class HammingRankings:
@@ -32,7 +34,8 @@ class HammingRankings:
         words = relevance.database_words().take(rows, axis=0)
         firsts, kinds = distinct_rows(words[:, :0].copy(), words)
         self.needs_rows = bool(top.voters or relevance.sites)
-        self.by_kind = self.needs_rows and len(firsts) * self.distances <= max(_MOST_BINS, _BINS_A_PLACE * top.depth)
+        most_bins = max(_MOST_BINS, _BINS_A_PLACE * min(top.depth, len(rows)), len(rows) // _ROWS_A_BIN)
+        self.by_kind = self.needs_rows and len(firsts) * self.distances <= most_bins
         if self.by_kind:
             self.kinds, self.examples, self.columns = kinds.astype(np.uint32), rows[firsts], len(firsts)
         else:
