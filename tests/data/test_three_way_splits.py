@@ -60,11 +60,21 @@ def test_held_out_needs_three_groups():
 def test_unseen_classes_are_taken_from_the_parts_of_held_out():
     data = dataset(120, lambda n: "abcdef"[n % 6], group=lambda n: f"p{n // 6}")
     for repeat in range(6):
-        order = sorted("abcdef", key=lambda label: hashlib.sha256(f"classes {repeat}:{label}".encode()).digest())
-        searched = {n for n in range(120) if "abcdef"[n % 6] in order[:3]}
+        salt = f"classes {repeat // 2 * 2}"
+        order = sorted("abcdef", key=lambda label: hashlib.sha256(f"{salt}:{label}".encode()).digest())
+        searched = {n for n in range(120) if "abcdef"[n % 6] in (order[:3], order[3:])[repeat % 2]}
         train, database, queries = parts(make_split(data, "held-out", repeat))
         expected = [train - searched, database & searched, queries & searched]
         assert parts(make_split(data, "unseen-classes", repeat)) == expected
+
+
+@pytest.mark.parametrize("classes", ["abcd", "abcdefg"])
+def test_each_pair_of_repeats_searches_every_class_once(classes):
+    data = dataset(40 * len(classes), lambda n: classes[n % len(classes)])
+    searched = [data.classes_in(make_split(data, "unseen-classes", repeat).queries).tolist() for repeat in range(10)]
+    for first, second in zip(searched[::2], searched[1::2], strict=True):
+        assert sorted(first + second) == list(range(len(classes))) and len(first) == len(classes) // 2
+    assert len(set(map(tuple, searched))) > 2
 
 
 def test_validation_for_unseen_classes_searches_classes_that_it_does_not_train_on():

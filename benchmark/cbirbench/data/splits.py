@@ -83,7 +83,7 @@ def raw_split(data: PreparedDataset, name: str, repeat: int) -> Split:
             f"--split unseen-classes needs {FEWEST_CLASSES} classes, two to train on and two to search, "
             f"and {data.title} has {len(data.classes)}."
         )
-    return with_unseen_classes(data, split, data.classes, f"classes {repeat}")
+    return with_unseen_classes(data, split, data.classes, "classes", repeat)
 
 
 def _drawn(data: PreparedDataset, name: str, repeat: int) -> Split:

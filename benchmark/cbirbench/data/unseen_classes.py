@@ -12,10 +12,15 @@ FEWEST_CLASSES = 4  # two to train on, and two to search
 VERSION = 2
 
 
-def with_unseen_classes(data: PreparedDataset, split: Split, classes: Sequence[str], salt: str) -> Split:
-    """Half of `classes` are searched, and the others train. An image with labels of both halves is in no part."""
-    order = sorted(classes, key=lambda label: shuffle_key(salt, label))
-    searched = set(order[: len(order) // 2])
+def with_unseen_classes(data: PreparedDataset, split: Split, classes: Sequence[str], salt: str, repeat: int) -> Split:
+    """Half of `classes` are searched, and the others train. An image with labels of both halves is in no part.
+
+    Every second repeat swaps the halves of the one before it, so that no class is left unsearched.
+    """
+    swapped = repeat % 2
+    order = sorted(classes, key=lambda label: shuffle_key(f"{salt} {repeat - swapped}", label))
+    half = len(order) // 2
+    searched = set(order[half:] if swapped else order[:half])
     only_searched = np.array([searched.issuperset(item.labels) for item in data.items])
     not_searched = np.array([searched.isdisjoint(item.labels) for item in data.items])
     return Split(

@@ -35,7 +35,7 @@ def _divisions(data: PreparedDataset, part: PreparedDataset, repeat: int, unseen
     splits += _by_fold(part, repeat)
     classes = [part.classes[number] for number in part.classes_in(np.arange(len(part)))]
     if unseen_classes and len(classes) >= FEWEST_CLASSES:
-        yield from (with_unseen_classes(part, split, classes, f"validation classes {repeat}") for split in splits)
+        yield from (with_unseen_classes(part, split, classes, "validation classes", repeat) for split in splits)
     yield from (split.noted(_SEEN_CLASSES) if unseen_classes else split for split in splits)
 
 
