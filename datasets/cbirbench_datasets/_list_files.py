@@ -18,12 +18,24 @@ _NUMBER_CHARACTERS = "0123456789 \t"
 def lists_in(folder: Path) -> dict[Part | None, Path]:
     """Its list files by part, if they give queries and something to search."""
     found: dict[Part | None, Path] = {}
+    unread = {}
     for file in sorted(folder.glob("[!.]*.[tT][xX][tT]")):
-        if (part := part_named(file.stem)) and is_list(file) and found.setdefault(part, file) != file:
+        if not (part := part_named(file.stem)):
+            continue
+        if not is_list(file):
+            unread[part] = file
+        elif found.setdefault(part, file) != file:
             raise InputError(
                 f"{folder} has two lists of its {part} part, {found[part].name} and {file.name}. Keep one."
             )
-    return found if found.keys() & {"test", "validation"} and found.keys() & {"train", "database"} else {}
+    complete = found.keys() & {"test", "validation"} and found.keys() & {"train", "database"}
+    lost = [file for part, file in unread.items() if part not in found]
+    if lost and (complete or "database" in found):  # other images would take its place unnoticed
+        raise InputError(
+            f"{lost[0]} is empty, or does not start with an image's path and its labels, as the other lists do. "
+            "Correct it, or move it away."
+        )
+    return found if complete else {}
 
 
 def is_list(file: Path) -> bool:

@@ -58,3 +58,12 @@ def test_a_bad_line_is_named(line, message):
     Path("d/train.txt").write_text(Path("d/train.txt").read_text() + line)
     with pytest.raises(cbirbench.InputError, match=message):
         prepared("d")
+
+
+@pytest.mark.parametrize("part", LISTS)
+@pytest.mark.parametrize("text", ["", "image labels\nmy images/02 1.jpg 0 1 1\n"])
+def test_a_list_that_cannot_be_read_is_not_passed_over(part, text):
+    write_lists()
+    Path(f"d/{part}.txt").write_text(text)
+    with pytest.raises(cbirbench.InputError, match=f"{part}.txt is empty, or does not start with"):
+        prepared("d")

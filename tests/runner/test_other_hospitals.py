@@ -13,7 +13,10 @@ from PIL import Image
 import cbirbench
 from cbirbench import InputError
 from cbirbench.reports.boards import boards_of
+from cbirbench.results.published import PublishedFolder
+from cbirbench.results.selection import meant_by
 from cbirbench.results.store import Store
+from cbirbench_datasets.ham10000 import Ham10000
 from patients import scan, write_dicom, write_patients
 from support import save
 
@@ -165,3 +168,44 @@ def test_a_run_on_any_split_makes_an_index(bench, small, task):
     assert bench("index", "b", "--from", "lsh", "--out", "index").status == 0
     (match,) = cbirbench.load("index").search("b/a/2.png", k=1)[0].matches
     assert (Path(match.image).name, match.distance) == ("2.png", 0)
+
+
+def test_a_word_for_an_unknown_site_counts_as_no_site():
+    scores = []
+    for word in ("", "Unknown", "n/a"):
+        vectors_for(sheet("a.csv", 90, site=lambda n, word=word: ["x", "y", word][n // 30]))
+        table = cbirbench.run("pretrained", dataset="a.csv", embeddings="vectors.npy", split="leave-one-group-out")
+        scores.append(table["robustness@10"][0])
+    assert scores == [scores[0]] * 3
+
+
+def test_a_site_may_be_named_by_a_number():
+    sheet("a.csv", 90, site=lambda n: n // 30)
+    assert np.flatnonzero(parts_of("a.csv", test_site=0).iloc[:, 0] == "query").tolist() == list(range(30))
+
+
+def test_the_words_that_are_offered_choose_one_of_the_runs_on_a_sheet(bench, small):
+    dataset = write_patients("a", "{c}/{i}.png", {"patient": "p{p}", "site": lambda v: "xy"[v["p"] // 8]}, each=2)
+    for task in ({}, {"test_site": "y"}, {"sample": 20}, {"group_from": "none"}):
+        cbirbench.run("lsh", **small | {"dataset": dataset}, split="held-out", repeats=1, **task)
+    records = Store(Path("results")).records()
+    offered = bench("index", dataset, "--from", "lsh", "--out", "index").err.splitlines()[1:]
+    chosen = [meant_by(line.partition("  (id")[0], records) for line in offered]
+    assert list(map(len, chosen)) == [1] * 4 and len({record.inputs.key for (record,) in chosen}) == 4
+
+
+def test_a_board_says_so_if_its_labels_are_checked_and_its_split_is_not(bench, monkeypatch):
+    vectors_for(sheet("a.csv", 90, site=lambda n: "xyz"[n // 30]))
+    for site in (None, "z"):
+        cbirbench.run("pretrained", dataset="a.csv", embeddings="vectors.npy", split="held-out", test_site=site)
+    store = Store(Path("results"))
+    plain = sorted((r for r in store.records() if not r.inputs.test_site), key=lambda record: record.inputs.repeat)
+    fingerprint, digests = plain[0].inputs.fingerprint, [record.inputs.split_digest for record in plain]
+    known = {"labelling": store.labelling(fingerprint).digest, "splits": {"held-out test": digests}}
+    monkeypatch.setattr(Ham10000, "checksums_of_copies", lambda: {fingerprint: known})
+    assert bench("publish").status == 0 and "5 match a built-in dataset's" in bench("verify", "leaderboards").out
+    tables = [table.read_text("utf-8") for table in Path("leaderboards").glob("boards/*/table.md")]
+    claims = {("tested on" in text, "splits are checked" in text, "The splits are not" in text) for text in tables}
+    assert claims == {(False, True, False), (True, False, True)}
+    ended = bench("verify", "leaderboards", "--rerun", "--dataset", "a.csv", "--embeddings", "vectors.npy")
+    assert "needs --test-site" in ended.out and len(PublishedFolder(Path("leaderboards")).reruns()) == 5

@@ -118,6 +118,22 @@ def test_a_datasets_tasks_share_one_sample_and_each_is_an_ordinary_board(study, 
     assert f"(board {table.tasks['lsh'][3]['board']})" in leaderboard and f"{table.score['itq']:.4f}" in leaderboard
 
 
+def test_the_terminal_ends_with_the_ranking_and_the_file_has_every_note(study, bench):
+    printed = bench("run", "--methods", "lsh", "--bits", 16, *flags_of(copied(study[0]))).out
+    assert printed.index("Scores by task") < printed.index("The suite mine") and "may put a group" not in printed
+    assert "No groups are known in tasks 1, 4," in printed and "A frozen sample" not in printed
+    assert "- Tasks 1, 4: A frozen sample of 90" in Path("results/leaderboard.md").read_text("utf-8")
+
+
+def test_a_dataset_may_lie_beside_the_suites_file_and_a_split_that_leaks_is_named(study, bench):
+    write_patients("here/beside", "{i}.png", {"patient": "{p}", "split": lambda v: "train" if v["n"] else "test"})
+    top = 'name = "one"\nversion = 1\nrepeats = 1\nfewest-queries = 1\ndatasets.own.path = "beside/sheet.csv"\n'
+    Path("here/one.toml").write_text(top + '[[task]]\ndataset = "own"\nsplit = "official"')
+    ended = bench("run", "--methods", "lsh", *flags_of(study[0] | {"suite": "here/one.toml", "out": "results"}))
+    for text in (ended.out, Path("results/leaderboard.md").read_text("utf-8")):
+        assert "The split of task 1 may put a group or a copy on both sides." in text
+
+
 def test_a_row_that_lacks_a_task_is_apart_and_changes_no_other(study, bench):
     options, table = study
     Path("picky.py").write_text(
@@ -210,6 +226,8 @@ def test_an_option_that_would_change_a_task_is_refused(bench, option):
         ('test-site = "north"', "", "listed twice"),
         ('dataset = "stripes"', "dataset = []", "`dataset` takes text"),
         ('"mine"', '"medical"', "differs from the installed suite"),
+        ('kind = "new"', 'kind = "Known."', "The kinds 'known' and 'Known.' differ only"),
+        ('kind = "new"', "", "Some tasks have a `kind` and some have none"),
         ('"mine"', "mine", "not valid TOML"),
         ("sheet.csv", "sheat.csv", "clinic: There is no folder or file"),
         ('["f"]', '["g"]', "stripes: Unknown class to omit"),

@@ -12,7 +12,7 @@ from msgspec import Meta
 
 from cbirbench.api import limits
 from cbirbench.api.errors import InputError, unknown
-from cbirbench.api.options import BOARD, ROW, RUN, WORK, Option, as_list, listed, named_values, option
+from cbirbench.api.options import BOARD, ROW, RUN, WORK, Option, as_list, as_name, listed, named_values, option
 
 Augmentation = Literal["none", "flip", "flip-turn"]
 AUGMENTATIONS = get_args(Augmentation)
@@ -92,7 +92,7 @@ class Config(ProtocolSettings):
     )
     omit_classes: list[Any] = option([], BOARD, "Leave out the images of these classes.", "NAME,...", parse=as_list)
     one_label: bool | None = option(None, BOARD, "Leave out the images that have several labels.")
-    test_site: str | None = option(None, BOARD, "Take the queries from this hospital or clinic, and nothing else.")
+    test_site: str | None = option(None, BOARD, "Take the queries from this hospital or clinic alone.", parse=as_name)
     test_dataset: Any = option(None, BOARD, "Take the queries from this other dataset.", "NAME|FOLDER|FILE.csv")
     test_data_dir: Path | None = option(None, WORK, "--data-dir for the test dataset.", "DIR")
     test_group_from: str | None = option(None, BOARD, "--group-from for the test dataset, if it differs.", "REGEX|...")

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping
 from copy import copy
 from dataclasses import dataclass, field, fields, replace
+from numbers import Integral
 from pathlib import Path
 from types import NoneType
 from typing import Any, Literal, get_args, get_origin
@@ -33,6 +34,11 @@ def listed(value: Any) -> list[Any]:
     values = value if isinstance(value, Iterable) and not isinstance(value, str) else [value]
     pieces = [piece for item in values for piece in (item.split(",") if isinstance(item, str) else [item])]
     return [piece.strip() if isinstance(piece, str) else piece for piece in pieces if str(piece).strip()]
+
+
+def as_name(value: Any) -> Any:
+    """A whole number as text, since a site may be named by one."""
+    return str(value) if isinstance(value, Integral) and not isinstance(value, bool) else value
 
 
 def named_values(given: Any) -> dict[str, Any]:
@@ -99,7 +105,7 @@ class Option:
             return {converted(self.flag, name, name_kind): converted(self.flag, values[name], kind) for name in values}
         if self.type is Path:
             return Path(value if isinstance(value, Path) else converted(self.flag, value, str)).expanduser()
-        return converted(self.flag, value, self.type)
+        return converted(self.flag, self.parse(value) if self.parse else value, self.type)
 
     @staticmethod
     def typed(value: Any) -> str:

@@ -26,7 +26,7 @@ def command(
     **given: Any,
 ) -> None:
     """Train, score and rank methods. Only what is missing from the results folder is run."""
-    from cbirbench.reports.suite_tables import flattened, suite_tables
+    from cbirbench.reports.suite_tables import flattened, printed_tables
     from cbirbench.reports.summaries import as_csv
     from cbirbench.reports.text import as_text, plain_table, table_as_text
     from cbirbench.runner.experiment_files import experiments_from
@@ -46,7 +46,7 @@ def command(
         print("\nInterrupted. Finished runs are kept, and the same command goes on from here.", file=sys.stderr)
         raise Exit(130) from None
     if format is Format.table:
-        of_suites = [table_as_text(table) for suite in results.suites for table in suite_tables(suite)]
+        of_suites = [table_as_text(table) for suite in results.suites for table in printed_tables(suite)]
         print("\n\n".join([*of_suites, *map(as_text, results.boards)]))
     else:
         show(results.summaries)

@@ -18,6 +18,7 @@ from cbirbench.api.failures import explain
 from cbirbench.api.limits import MAX_IMAGES
 from cbirbench.data.groups import decide_groups
 from cbirbench.data.holdout import linked_sets
+from cbirbench.data.missing_ids import is_missing
 from cbirbench.data.pixels import Facts, ImageCache
 from cbirbench.data.samples import Sample
 from cbirbench.io.console import counted, log
@@ -85,10 +86,12 @@ class PreparedDataset:
 
     @cached_property
     def site_numbers(self) -> np.ndarray | None:
-        """A number for each image's site, or -1 where it is unknown."""
+        """A number for each image's site, or -1 where it is empty or a word such as "unknown"."""
         if self.sites is None:
             return None
-        return np.where(self.sites == "", -1, np.unique(self.sites, return_inverse=True)[1]).astype(np.int32)
+        names, numbers = np.unique(self.sites, return_inverse=True)
+        unknown = np.array([is_missing(name) for name in names])
+        return np.where(unknown[numbers], -1, numbers).astype(np.int32)
 
     def classes_in(self, rows: np.ndarray) -> np.ndarray:
         return np.flatnonzero(self.labels[rows].any(axis=0)) if self.multi_label else np.unique(self.labels[rows])

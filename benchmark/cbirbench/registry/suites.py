@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any
+from unicodedata import normalize
 
 from msgspec import Meta
 
@@ -17,6 +18,7 @@ METRIC = "map-macro"
 _TOP_KEYS = ("name", "version", "repeats", "sample", "fewest_queries", "datasets", "task")
 _DATASET_OPTIONS = (*SAMPLE_OPTIONS, "columns", "class_level", "group_from", "copies")
 _TASK_KEYS = ("kind", "dataset", "split", "test_site")
+_ONLY_KIND = "all tasks"
 _REPEATS, _FEWEST_QUERIES = 5, 20
 _Count = Annotated[int, Meta(ge=1, le=1_000_000)]
 
@@ -83,13 +85,14 @@ def _suite(top: dict[str, Any], file: Path) -> SuiteFile:
     tasks: list[SuiteTask] = []
     for number, entry in enumerate(top["task"], 1):
         table = _keys(entry, _TASK_KEYS, f"in task {number}", needed=("dataset", "split"))
-        kind = _text("kind", table.get("kind", "all tasks"))
+        kind = _text("kind", table.get("kind", _ONLY_KIND))
         split, site = _text("split", table["split"]), checked("test_site", table.get("test_site"))
         for name in (_text("dataset", one) for one in as_list(table["dataset"]) or [""]):
             dataset = _dataset(name, described.get(name, {}), top.get("sample"))
             if any((task.dataset, task.split, task.test_site) == (dataset, split, site) for task in tasks):
                 raise InputError(f"The '{split}' split of {name} is listed twice. Keep one.")
             tasks.append(SuiteTask(kind, dataset, split, site))
+    _check_kinds([task.kind for task in tasks])
     if unused := sorted(described.keys() - {task.dataset.name for task in tasks}):
         raise InputError(f"No task uses [datasets.{unused[0]}]. Check its spelling, or remove it.")
     return SuiteFile(
@@ -100,6 +103,20 @@ def _suite(top: dict[str, Any], file: Path) -> SuiteFile:
         tasks,
         file.absolute().parent,
     )
+
+
+def _check_kinds(kinds: Sequence[str]) -> None:
+    """Kinds weigh equally, so one that a slip has added would change every row's score."""
+    if _ONLY_KIND in kinds and len(set(kinds)) > 1:
+        raise InputError("Some tasks have a `kind` and some have none. Give one to every task, or to none.")
+    spellings: dict[str, str] = {}
+    for kind in kinds:
+        letters = "".join(filter(str.isalnum, normalize("NFKC", kind).casefold()))
+        if (other := spellings.setdefault(letters, kind)) != kind:
+            raise InputError(
+                f"The kinds '{other}' and '{kind}' differ only in case, spacing or punctuation. "
+                "Spell them alike if they are the same, or else make them clearly different."
+            )
 
 
 def _dataset(name: str, entry: Any, sample: Any) -> SuiteDataset:

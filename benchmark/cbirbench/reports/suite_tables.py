@@ -29,7 +29,17 @@ def suite_title(board: SuiteBoard) -> str:
 
 def suite_tables(board: SuiteBoard) -> list[Table]:
     """The overall ranking, each row's score on each task, and what the tasks are."""
-    return [_overall(board), _by_task(board), _tasks(board)]
+    return [_overall(board), _by_task(board), _tasks(board, [*_leak_notes(board.tasks), *_data_notes(board.tasks)])]
+
+
+def printed_tables(board: SuiteBoard) -> list[Table]:
+    """For a terminal: the ranking is last, and the only notes on the data are those on leaks."""
+    notes = _leak_notes(board.tasks)
+    ungrouped = [task.board is not None and not task.board.first.description.grouped for task in board.tasks]
+    if any(ungrouped):
+        notes.append(f"No groups are known in {task_numbers(ungrouped)}, so one patient may be on both sides.")
+    notes.append("leaderboard.md has the notes on each task's data, such as which copy and which sample it is.")
+    return [_tasks(board, notes), _by_task(board), _overall(board)]
 
 
 def _overall(board: SuiteBoard) -> Table:
@@ -61,7 +71,7 @@ def _by_task(board: SuiteBoard) -> Table:
     return Table("Scores by task", header, rows, divisions=_headings(board))
 
 
-def _tasks(board: SuiteBoard) -> Table:
+def _tasks(board: SuiteBoard, notes: Sequence[str]) -> Table:
     rows: list[list[Cell]] = [
         [
             Number(number, form="d"),
@@ -74,7 +84,7 @@ def _tasks(board: SuiteBoard) -> Table:
         for number, task in enumerate(board.tasks, 1)
     ]
     header = ["task", "kind", "data and split", "classes", "left out (queries)", "board"]
-    return Table("Tasks", header, rows, _data_notes(board.tasks))
+    return Table("Tasks", header, rows, notes)
 
 
 def _number(value: float | None, peers: Sequence[float | None], form: str = ".4f") -> Number | None:
@@ -146,6 +156,13 @@ def _notes(board: SuiteBoard) -> list[str]:
             notes.append(f"{_in_full(board, row)} collapsed in a repeat of {task_numbers(collapsed)}.")
     of_tasks = [[own for own in rows if own] for rows in zip(*(row.rows for row in board.rows), strict=True)]
     return notes + _grouped([departure_notes(rows) for rows in of_tasks])
+
+
+def _leak_notes(tasks: Sequence[SuiteTask]) -> list[str]:
+    """A board's own notes count the leaks, which differ by repeat."""
+    if not any(leaky := [task.may_leak for task in tasks]):
+        return []
+    return [f"The split of {task_numbers(leaky)} may put a group or a copy on both sides. Its board counts the leaks."]
 
 
 def _data_notes(tasks: Sequence[SuiteTask]) -> list[str]:

@@ -33,6 +33,13 @@ class SuiteTask:
         name = f"{self.dataset}, {self.stored.split}"
         return f"{name}, tested on {self.test_site}" if self.test_site else name
 
+    @property
+    def may_leak(self) -> bool:
+        """Whether its split is kept as published, or parts groups that are known."""
+        description = self.board.first.description if self.board else None
+        parts_groups = description is not None and description.grouped and description.unit == "image"
+        return self.stored.split == "official" or parts_groups
+
     def score(self, row: Row) -> float | None:
         """None for a row without a full ranking, as from an approximate index."""
         if "map" not in row.scores.by_query or not self.queries.counted.any():

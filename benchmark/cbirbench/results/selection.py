@@ -13,7 +13,7 @@ HASH_SHOWN = 8
 def names_of(record: Record) -> list[str]:
     inputs = record.inputs
     facts = [record.label, str(inputs.bits or ""), record.description.dataset, inputs.protocol.name, inputs.split]
-    return list(filter(None, [*facts, record.description.test_site]))
+    return list(filter(None, facts))
 
 
 def options_of(record: Record) -> list[str]:
@@ -28,6 +28,9 @@ def options_of(record: Record) -> list[str]:
         "device": inputs.device,
         "precision": inputs.precision,
         "feature_precision": inputs.feature_precision,
+        "test_site": record.description.test_site or "none",
+        "sample": record.description.options.get("sample") or "none",
+        "data": inputs.fingerprint[:HASH_SHOWN],  # for any other difference in images, labels or groups
     }
     return [f"{name.replace('_', '-')}={value}" for name, value in options.items()]
 
@@ -48,10 +51,10 @@ def _looser_names(record: Record) -> list[str]:
 
 
 def fits(wanted: str, record: Record, *other_names: str) -> bool:
-    """Whether every word fits it. A backbone's name may also stand alone, whole or up to its first dot."""
+    """Whether every word fits it. A site's name may stand alone, and so may a backbone's, whole or up to a dot."""
     backbone = record.inputs.protocol.backbone
     known = {name.rstrip("/") for name in (*names_of(record), *options_of(record), backbone, backbone.split(".")[0])}
-    known.update(other_names)
+    known.update([record.description.test_site, *other_names])
     words = [word.strip() for word in wanted.split(",")]
     return all(word and (word.rstrip("/") in known or _is_id(word, record)) for word in words)
 

@@ -39,8 +39,9 @@ class VerificationStatus:
 
     id: str
     from_codes: bool
-    against_dataset: bool
+    against_dataset: bool  # both its labels and its split
     rerun: Rerun | None
+    labels_against_dataset: bool
 
 
 @dataclass
@@ -98,7 +99,8 @@ def check_records(
         if not name and title in reserved:
             title += " (another copy)"
         record = replace(record, description=replace(record.description, dataset=title))
-        return record, VerificationStatus(id, record.codes is not None, against_dataset, rerun)
+        labels_checked = against_dataset or bool(checksums)
+        return record, VerificationStatus(id, record.codes is not None, against_dataset, rerun, labels_checked)
 
     verified, ids = VerifiedRecords(settings), sorted(records)
     with limit_threads(1), ThreadPoolExecutor(cores()) as pool:

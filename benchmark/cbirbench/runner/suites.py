@@ -121,11 +121,12 @@ def _located(wanted: SuiteDataset, data_dir: Path | None, beside: Path, registry
             if dataset.is_present(place):
                 return {"dataset": wanted.name, "data_dir": place}
         raise InputError(dataset.how_to_get())
-    path = (data_dir or beside) / Path(wanted.path or wanted.name).expanduser()
-    if not path.exists():
-        hint = "" if wanted.path else f" {unknown('dataset', wanted.name, names)}"
-        raise InputError(f"There is no folder or file {path}.{hint}")
-    return {"dataset": path, "data_dir": None}
+    given = Path(wanted.path or wanted.name).expanduser()
+    paths = dict.fromkeys(folder / given for folder in (data_dir, beside) if folder)
+    if found := next(filter(Path.exists, paths), None):
+        return {"dataset": found, "data_dir": None}
+    hint = "" if wanted.path else f" {unknown('dataset', wanted.name, names)}"
+    raise InputError(f"There is no folder or file {' or '.join(map(str, paths))}.{hint}")
 
 
 def _check_classes(board: BoardPlan, suite: SuiteFile) -> None:

@@ -162,12 +162,7 @@ class Site:
 
     def _board_files(self, board: Board) -> dict[str, str]:
         verdicts = [self._status(row) for row in board.rows]
-        keyed = all(self.verified.statuses[record].against_dataset for row in board.rows for record in row.records)
-        checked = (
-            "Labels and splits are checked against the built-in dataset's."
-            if keyed
-            else ("Labels and splits are the publisher's own: there is no built-in dataset to check them against.")
-        )
+        checked = self._what_is_checked(board)
         plain = board_table(board)
         rows = [[*cells, verdict] for cells, verdict in zip(plain.rows, verdicts, strict=True)]
         table = replace(plain, header=[*plain.header, "status"], rows=rows, notes=[*plain.notes, checked])
@@ -198,6 +193,14 @@ class Site:
             data=data,
         )
         return texts
+
+    def _what_is_checked(self, board: Board) -> str:
+        statuses = [self.verified.statuses[record] for row in board.rows for record in row.records]
+        if all(status.against_dataset for status in statuses):
+            return "Labels and splits are checked against the built-in dataset's."
+        if all(status.labels_against_dataset for status in statuses):
+            return "Labels are checked against the built-in dataset's. The splits are not: no checksums cover them all."
+        return "Labels and splits are the publisher's own: there is no built-in dataset to check them against."
 
     def _status(self, row: Row) -> str:
         statuses = [self.verified.statuses[record] for record in row.records]

@@ -79,8 +79,11 @@ def _chosen(rows: list[Row], methods: Sequence[str], given: Mapping[str, Any]) -
     if missing := sorted(set(methods) - known):
         raise unknown("row", missing[0], known)
     rows = [row for row in rows if not methods or {row.first.label, row.first.inputs.method} & set(methods)]
-    if given.get("data_dir") and len(set(map(_dataset_of, rows))) > 1:
-        raise InputError(f"--data-dir is for one dataset. Say which with --dataset: {', '.join(named)}.")
+    data_dir, datasets = given.get("data_dir"), set(map(_dataset_of, rows))
+    if data_dir and len(datasets) > 1 and not all(name and Path(data_dir, name).is_dir() for name in datasets):
+        raise InputError(
+            f"--data-dir is for one dataset, or has a folder for each. Say which with --dataset: {', '.join(named)}."
+        )
     return rows
 
 
@@ -89,7 +92,9 @@ def _of_data_at(path: Path, rows: list[Row], given: Mapping[str, Any]) -> list[R
     if not rows:
         raise InputError("No published row is of the publisher's own data. Give --dataset a name, and --data-dir.")
     fitting, problem = set(), ""
-    for fingerprint, row in {row.first.inputs.fingerprint: row for row in rows}.items():
+    # A row with no test site stands for its data where there is one, since it needs no further option.
+    in_order = sorted(rows, key=lambda row: not row.first.inputs.test_site)
+    for fingerprint, row in {row.first.inputs.fingerprint: row for row in in_order}.items():
         try:
             _with_published_groups(_config_of(row, given), fingerprint)
             fitting.add(fingerprint)
