@@ -53,3 +53,16 @@ def test_a_row_of_the_first_unseen_classes_keeps_its_board_its_split_and_its_tun
     tables = [table.read_text("utf-8") for table in Path("leaderboards").glob("boards/*/table.md")]
     assert sorted("from an earlier release" in table for table in tables) == [False, True]
     assert "2 have been trained again" in bench("verify", "leaderboards", "--rerun", *files).out
+
+
+def test_one_data_dir_serves_several_datasets_if_each_has_a_folder_in_it(bench, flags):
+    rng, labels = np.random.default_rng(0), np.arange(12)[:, None] % 2
+    for name in ("breastmnist", "pneumoniamnist"):
+        arrays = {f"{part}_labels": labels for part in ("train", "val", "test")}
+        arrays |= {key.replace("labels", "images"): rng.integers(256, size=(12, 28, 28), dtype="u1") for key in arrays}
+        Path("data", name).mkdir(parents=True)
+        np.savez(f"data/{name}/{name}.npz", **arrays)
+        assert bench("run", "--methods", "lsh", *flags[2:], "--dataset", name, "--data-dir", "data").status == 0
+    bench("publish")
+    ended = bench("verify", "leaderboards", "--rerun", "--data-dir", "data", *flags[4:6])
+    assert "2 have been trained again" in ended.out
