@@ -5,16 +5,16 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-import torch
 
 import cbirbench
 from cbirbench.api.config import OPTIONS, Config
+from cbirbench.training.adam import CpuAdam
 from support import REPOSITORY, board
 
 
 def test_warm_up_raises_the_rate_in_a_straight_line(small, monkeypatch):
-    rates, step = [], torch.optim.Adam.step
-    monkeypatch.setattr(torch.optim.Adam, "step", lambda self: rates.append(self.param_groups[0]["lr"]) or step(self))
+    rates, step = [], CpuAdam.step
+    monkeypatch.setattr(CpuAdam, "step", lambda self: rates.append(self.optimiser.param_groups[0]["lr"]) or step(self))
     cbirbench.run(["dsh"], **small, warmup=0.5)  # two epochs of three steps
     cosine = [0.001 * (1 + math.cos(math.pi * number / 6)) / 2 for number in range(6)]
     assert rates == pytest.approx(np.multiply(cosine, [0, 1 / 3, 2 / 3, 1, 1, 1]))

@@ -90,6 +90,13 @@ def test_no_component_needs_anything_that_mps_lacks(traced):
     assert traced(parts, protocol="frozen").problems == set()
 
 
+def test_drawing_tuples_needs_nothing_that_mps_lacks(monkeypatch):
+    monkeypatch.setattr(torch.Tensor, "is_cpu", False)
+    with Trace() as trace:
+        cbirbench.nn.draw_tuples(torch.tensor([0, 1, 0, 2]), 3)
+    assert "stack" in trace.operators and trace.problems == set()
+
+
 def test_no_reading_of_a_backbone_needs_anything_that_mps_lacks(traced, images):
     assert traced(["csq"], dataset=images, depths=3, average="flip-turn").problems == set()
 

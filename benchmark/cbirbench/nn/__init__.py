@@ -7,9 +7,10 @@ from cbirbench.nn.deep import DeepEncoder
 from cbirbench.nn.layers import Attention, ChannelConvolution, HashLayer
 from cbirbench.nn.pairs import cosines, masked_mean, off_diagonal, pair_likelihood, squared_distances
 from cbirbench.nn.portable import average_pool, laid_out
+from cbirbench.nn.products import linear
 from cbirbench.nn.shallow import ShallowEncoder
 from cbirbench.nn.state import load_module_state, module_state
-from cbirbench.nn.tuples import QuadrupletLoss, TupleLoss, Tuples, between, draw_tuples
+from cbirbench.nn.tuples import QuadrupletLoss, TupleLoss, Tuples, between, draw_tuples, from_anchor
 
 __all__ = [
     "Attention",
@@ -27,7 +28,9 @@ __all__ = [
     "between",
     "cosines",
     "draw_tuples",
+    "from_anchor",
     "laid_out",
+    "linear",
     "load_module_state",
     "masked_mean",
     "module_state",

@@ -14,6 +14,7 @@ from cbirbench.api.images import Images, TrainingImages
 from cbirbench.api.loss import Loss, Outputs, Trunk
 from cbirbench.api.task import Task
 from cbirbench.nn.layers import Attention, HashLayer
+from cbirbench.nn.products import WideLinear
 from cbirbench.nn.state import load_module_state, module_state
 from cbirbench.scoring.packing import sign_codes
 
@@ -41,7 +42,7 @@ class Network(nn.Module):
         features = self.hidden(gated).float().relu()
         with in_float32:
             if self.dropout and self.training:  # as nn.Dropout, whose draw is several times slower on a CPU
-                features = features * (torch.rand_like(features) >= self.dropout) / (1 - self.dropout)
+                features = features * torch.rand_like(features).ge_(self.dropout).div_(1 - self.dropout)
             z = self.projection(features)
             return Outputs(features, z, self.hash_layer(z))
 
@@ -76,7 +77,7 @@ class DeepEncoder(Encoder):
         channels, size = context.task.feature_dim, self.output_size(context.task)
         trunk = context.trunk(self.attention.view)
         attention = self.attention(channels)
-        hidden = nn.Linear(channels, self.hidden)
+        hidden = WideLinear(channels, self.hidden)
         projection = nn.Sequential(nn.Linear(self.hidden, size))
         if self.batch_norm:
             projection.append(nn.BatchNorm1d(size))

@@ -1,8 +1,10 @@
 """The interchangeable layers of a deep hashing network."""
 
 import math
-from typing import ClassVar
+from collections.abc import Sequence
+from typing import Any, ClassVar
 
+import torch
 from torch import Tensor, nn
 
 from cbirbench.api.component import Component
@@ -43,11 +45,32 @@ class ChannelConvolution(nn.Conv1d):
         super().__init__(1, 1, width, padding=width // 2, bias=False)
 
     def forward(self, input: Tensor) -> Tensor:
-        # A sum of shifted copies: several times faster than a one-channel convolution on a CPU.
-        channels, width = input.shape[1], self.kernel_size[0]
-        padded = nn.functional.pad(input, (width // 2, width // 2))
-        weights = self.weight.flatten().unbind()
-        total = padded[:, :channels] * weights[0]
-        for shift in range(1, width):
-            total = total.addcmul(padded[:, shift : shift + channels], weights[shift])
-        return total
+        return _AlongChannels.apply(input, self.weight.flatten())
+
+
+class _AlongChannels(torch.autograd.Function):
+    """Sums of shifted copies, forward and backward: several times faster than a one-channel convolution on a CPU."""
+
+    @staticmethod
+    def forward(context: Any, x: Tensor, weights: Tensor) -> Tensor:
+        context.save_for_backward(x, weights)
+        return _weighted_sum(_shifted(x, len(weights)), weights)
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, Tensor]:
+        x, weights = context.saved_tensors
+        copies = _shifted(gradient, len(weights))[::-1]
+        return _weighted_sum(copies, weights), torch.stack([(copy * x).sum() for copy in copies])
+
+
+def _shifted(x: Tensor, width: int) -> list[Tensor]:
+    """For each place of a kernel, the (B, channels) values that it meets, with zeros beyond the ends."""
+    padded = nn.functional.pad(x, (width // 2, width // 2))
+    return [padded[:, shift : shift + x.shape[1]] for shift in range(width)]
+
+
+def _weighted_sum(copies: Sequence[Tensor], weights: Tensor) -> Tensor:
+    total = copies[0] * weights[0]
+    for copy, weight in zip(copies[1:], weights[1:], strict=True):
+        total.addcmul_(copy, weight)
+    return total

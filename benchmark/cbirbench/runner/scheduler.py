@@ -8,6 +8,7 @@ from threading import Event
 
 from filelock import Timeout
 
+from cbirbench.api.images import View
 from cbirbench.io.code_identity import edited_file
 from cbirbench.io.console import log
 from cbirbench.io.files import remove
@@ -41,7 +42,7 @@ class Scheduler:
         return replace(record, description=spec.description)
 
     def complete(self, specs: Sequence[RunSpec]) -> dict[RunSpec, Record]:
-        for spec in specs:
+        for spec in sorted(specs, key=_reads_the_map, reverse=True):
             if (record := self.stored(spec)) and not record.scores.lack_metrics:
                 self.records[spec] = record
                 self.progress.skip(spec)
@@ -134,6 +135,14 @@ class Scheduler:
             self.store.add(record, outcome.arrays, outcome.state)
         remove(checkpoints)
         return record
+
+
+def _reads_the_map(spec: RunSpec) -> bool:
+    """Such runs go first. Other features are then pooled from the cached map, and the backbone runs only once."""
+    if spec.codes or not spec.inputs.protocol.frozen:
+        return False
+    attention = getattr(spec.recipe.configure(spec.task)[0], "attention", None)
+    return getattr(attention, "view", None) == View("map")
 
 
 def _edited_meanwhile(spec: RunSpec, worker: Worker) -> Failure | None:

@@ -32,6 +32,14 @@ class Loader:
             return self.resident.index_select(0, indices)
         return as_tensor(self.rows[indices.cpu().numpy()]).to(self.device)
 
+    def on_host(self) -> Rows | np.ndarray:
+        """The rows, from memory if they are held there."""
+        if self.resident is None or self.device.type != "cpu":
+            return self.rows
+        held = self.resident.numpy()
+        held.flags.writeable = False  # so `as_tensor` copies it, and a network cannot change it
+        return held
+
 
 def _copied_in_blocks(rows: Rows | np.ndarray, device: torch.device) -> Tensor:
     """The host never holds more than a block, since a GPU may have more memory than it."""

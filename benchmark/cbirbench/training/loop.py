@@ -10,6 +10,7 @@ import torch
 
 from cbirbench.api.errors import RunError
 from cbirbench.api.loss import Loss
+from cbirbench.nn.tuples import TupleLoss, draw_tuples
 from cbirbench.training import cpu
 from cbirbench.training.checkpoints import Checkpoint, History
 from cbirbench.training.compiling import compile_backbones
@@ -38,6 +39,8 @@ def train(stage: Stage, stopwatch: Stopwatch, file: Path | None, report: Report)
     checkpoint = Checkpoint(file, step.modules, step.optimiser) if file else None
     with stopwatch.paused():
         compile_backbones(step)
+        if isinstance(stage.loss, TupleLoss) and step.device.type == "cpu":
+            draw_tuples(torch.arange(2), 2)  # compiles its kernel
         untrained = Snapshot(step.modules)
         history = checkpoint.restore() if checkpoint else History()
     if not history.uses_labels:
@@ -63,6 +66,9 @@ def _train_from(
             stack.enter_context(cpu.reusing_memory())
         if step.device.type == "cpu" and stage.inputs.dtype == np.uint8:
             stack.enter_context(cpu.fast_depthwise(stage.network))
+        if step.cpu_adam and stage.bf16:
+            with stopwatch.paused():  # it may compile a kernel
+                stack.enter_context(step.cpu_adam.keeping_halves(stage.network))
         update = GraphStep(step) if step.as_graph else step
         for epoch in range(len(history.losses), stage.epochs):
             if isinstance(update, GraphStep) and type(stage.loss).start_epoch is not Loss.start_epoch:

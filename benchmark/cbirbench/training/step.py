@@ -14,6 +14,7 @@ from cbirbench.api.errors import RunError
 from cbirbench.api.images import Rows
 from cbirbench.api.loss import Batch, Loss, Outputs, Scheduled
 from cbirbench.training import graphs
+from cbirbench.training.adam import CpuAdam
 from cbirbench.training.backbone import backbone_parameters
 from cbirbench.training.loading import Loader, as_input, augmented, evaluated, move_to
 from cbirbench.training.withheld import withheld
@@ -71,6 +72,7 @@ class Step:
         self.first_rates = [group["lr"] for group in groups]
         self.graph_rates = [torch.zeros((), device=device) for _ in groups]
         self.optimiser = torch.optim.Adam(groups, weight_decay=stage.weight_decay, fused=True, capturable=self.as_graph)
+        self.cpu_adam = CpuAdam(self.optimiser) if device.type == "cpu" else None
 
     def _parameter_groups(self) -> list[dict[str, Any]]:
         stage = self.stage
@@ -98,13 +100,16 @@ class Step:
             value = self.stage.loss_of(self.inputs[indices], masks, shown, indices, flips, progress)
         if not isinstance(value, Tensor) or value.numel() != 1 or not value.requires_grad:
             raise RunError(f"the {self.stage.loss.name} loss must return one number that has a gradient")
-        self.optimiser.zero_grad()
+        adam = self.cpu_adam or self.optimiser
+        adam.zero_grad()
         value.backward()
-        self.optimiser.step()
+        adam.step()
         return value.detach().reshape(())
 
     def gradient_norm(self) -> float:
         """Over all of the network's parameters, at the latest update."""
+        if self.cpu_adam:
+            self.cpu_adam.show_gradients()
         gradients = [p.grad for p in self.stage.network.parameters() if p.grad is not None]
         norm = nn.utils.get_total_norm(gradients).item()
         if not math.isfinite(norm):
@@ -112,7 +117,8 @@ class Step:
         return norm
 
     def embed(self) -> Outputs:
-        batches = [in_float32(out) for out in evaluated(self.stage.network, self.stage.inputs, self.device)]
+        rows = self.inputs.on_host()
+        batches = [in_float32(out) for out in evaluated(self.stage.network, rows, self.device)]
         return Outputs(*(torch.cat(field) for field in zip(*(vars(b).values() for b in batches), strict=True)))
 
 

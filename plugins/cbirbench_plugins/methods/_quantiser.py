@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor, nn
 
+from cbirbench.nn import linear
+
 CODEWORDS = 256
 _BLOCK = 8192
 
@@ -23,14 +25,17 @@ class Quantiser(nn.Module):
             for book in [*range(len(self.codebooks))] * 3:
                 codewords = self.codebooks[book]
                 if book in choices:
-                    left += codewords[choices[book]]
+                    left += codewords.index_select(0, choices[book])
                 choices[book] = _nearest(left, codewords, norms[book])
-                left -= codewords[choices[book]]
+                left -= codewords.index_select(0, choices[book])
             blocks.append(torch.stack(list(choices.values()), dim=1))
         return torch.cat(blocks)
 
     def decode(self, choices: Tensor) -> Tensor:
-        return self.codebooks[torch.arange(len(self.codebooks), device=choices.device), choices].sum(1)
+        total = self.codebooks.new_zeros(len(choices), self.codebooks.shape[2])
+        for codewords, chosen in zip(self.codebooks, choices.T, strict=True):
+            total += codewords.index_select(0, chosen)
+        return total
 
     def fit(self, vectors: Tensor) -> Tensor:
         """Encode, move the codewords to suit, and return what the vectors then stand for."""
@@ -44,10 +49,10 @@ class Quantiser(nn.Module):
         """Approach the ridge solution for these choices, one codebook at a time."""
         left = vectors - self.decode(choices)
         for _ in range(sweeps):
-            for codewords, chosen in zip(self.codebooks, choices.T, strict=True):
-                left += codewords[chosen]
+            for codewords, chosen in zip(self.codebooks, choices.T.contiguous(), strict=True):
+                left += codewords.index_select(0, chosen)
                 _move_to_means(codewords, left, chosen)
-                left -= codewords[chosen]
+                left -= codewords.index_select(0, chosen)
 
     def _start(self, vectors: Tensor) -> None:
         """k-means for each codebook, on its own block of the coordinates."""
@@ -60,7 +65,7 @@ class Quantiser(nn.Module):
 
 
 def _nearest(vectors: Tensor, codewords: Tensor, norms: Tensor) -> Tensor:
-    costs = torch.addmm(norms, vectors, codewords.T, alpha=-2)
+    costs = linear(vectors, -2 * codewords, norms)
     # NumPy's argmin is vectorised, and several times faster than torch's on a processor.
     return torch.from_numpy(costs.numpy().argmin(1)) if costs.is_cpu else costs.argmin(1)
 

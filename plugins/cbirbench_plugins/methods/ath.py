@@ -8,7 +8,7 @@ outputs; here their signs are ranked, as for every hashing method, and a tanh ma
 from torch import Tensor, nn
 
 from cbirbench import Batch, Method, Outputs, Task, hookimpl, param
-from cbirbench.nn import DeepEncoder, TupleLoss, between, masked_mean, squared_distances
+from cbirbench.nn import DeepEncoder, TupleLoss, between, from_anchor, masked_mean, squared_distances
 
 
 class ATH(TupleLoss):
@@ -26,9 +26,9 @@ class ATH(TupleLoss):
     def forward(self, outputs: Outputs, batch: Batch) -> Tensor:
         bits, t = self.task.outputs, self.tuples(batch)
         distance = squared_distances(outputs.h) / self.divisor  # (B, B)
-        hinge = (bits / 2 + between(distance, t.anchor, t.positive) - between(distance, t.anchor, t.negative)).relu()
+        hinge = (bits / 2 + from_anchor(distance, t.positive) - from_anchor(distance, t.negative)).relu()
         entropy = nn.functional.cross_entropy(self.classifier(outputs.features), batch.labels, reduction="none")
-        entropies = between(entropy, t.anchor) + between(entropy, t.positive) + between(entropy, t.negative)
+        entropies = entropy[:, None] + between(entropy, t.positive) + between(entropy, t.negative)
         return masked_mean(hinge + entropies, t.triplet)
 
 

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from cbirbench import Batch, Loss, Method, Outputs, Task, hookimpl, param
-from cbirbench.nn import DeepEncoder, pair_likelihood, quantisation
+from cbirbench.nn import DeepEncoder, linear, pair_likelihood, quantisation
 
 
 class DPSH(Loss):
@@ -27,7 +27,7 @@ class DPSH(Loss):
         self.bank.index_copy_(0, batch.indices, h.detach())
         self.bank_targets.index_copy_(0, batch.indices, batch.targets)
         similar = (batch.targets @ self.bank_targets.T).clamp_(max=1)  # (B, N)
-        likelihood = pair_likelihood((h / 2) @ self.bank.T, similar).mean()
+        likelihood = pair_likelihood(linear(h / 2, self.bank), similar).mean()
         return likelihood + self.eta * self.task.outputs / self.task.train_size * quantisation(h, 2)
 
 

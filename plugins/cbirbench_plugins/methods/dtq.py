@@ -24,7 +24,7 @@ from cbirbench import (
     hookimpl,
     param,
 )
-from cbirbench.nn import DeepEncoder, TupleLoss, between, masked_mean, squared_distances
+from cbirbench.nn import DeepEncoder, TupleLoss, from_anchor, masked_mean, squared_distances
 from cbirbench_plugins.methods._quantiser import CODEWORDS, Quantiser
 
 DIMENSIONS = 64
@@ -53,7 +53,7 @@ class DTQ(TupleLoss):
 
     def forward(self, outputs: Outputs, batch: Batch) -> Tensor:
         distance, t = squared_distances(outputs.h), self.tuples(batch)  # (B, B)
-        breach = self.margin + between(distance, t.anchor, t.positive) - between(distance, t.anchor, t.negative)
+        breach = self.margin + from_anchor(distance, t.positive) - from_anchor(distance, t.negative)
         error = (outputs.h - self.quantised[batch.indices]).square().sum(1).mean()
         return masked_mean(breach, t.triplet & (breach > 0)) + self.alpha * error
 

@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.nn.functional import softplus
 
 from cbirbench import Batch, Method, Outputs, hookimpl, param
-from cbirbench.nn import DeepEncoder, TupleLoss, between, masked_mean, quantisation
+from cbirbench.nn import DeepEncoder, TupleLoss, from_anchor, masked_mean, quantisation
 
 
 class DTSH(TupleLoss):
@@ -19,7 +19,7 @@ class DTSH(TupleLoss):
 
     def forward(self, outputs: Outputs, batch: Batch) -> Tensor:
         inner, t = outputs.h @ outputs.h.T / 2, self.tuples(batch)  # (B, B)
-        lead = between(inner, t.anchor, t.positive) - between(inner, t.anchor, t.negative) - self.margin
+        lead = from_anchor(inner, t.positive) - from_anchor(inner, t.negative) - self.margin
         triplets = 2500 * (self.task.classes - 1)  # the authors' count for an anchor, which sets the balance
         weight = self.eta * self.task.outputs / triplets
         return masked_mean(softplus(-lead), t.triplet) + weight * quantisation(outputs.h, 2)

@@ -9,7 +9,16 @@ import math
 from torch import Tensor
 
 from cbirbench import Batch, Method, Outputs, hookimpl, param
-from cbirbench.nn import DeepEncoder, QuadrupletLoss, between, cosines, masked_mean, sign, squared_distances
+from cbirbench.nn import (
+    DeepEncoder,
+    QuadrupletLoss,
+    between,
+    cosines,
+    from_anchor,
+    masked_mean,
+    sign,
+    squared_distances,
+)
 
 CITATION = "An Adaptive Attention-Driven Quadruplet Deep Hashing Method for Retrieving Histopathological Images"
 
@@ -28,17 +37,16 @@ class HAQDH(QuadrupletLoss):
         distance = squared_distances(h) * scale
         margin = self.beta * (math.e - cosines(h.detach()).exp())  # eq. 5; no gradient, as in eqs. 9 to 11
         slack = margin - distance
-        off_sign = (h - sign(h)).square().sum(1) * scale  # eq. 6
-        near = between(distance, t.anchor, t.positive)
+        penalty = self.gamma * scale * (h - sign(h)).square().sum(1)  # eqs. 6 and 7
+        near = from_anchor(distance, t.positive)
 
-        def hinge(u: Tensor, v: Tensor) -> Tensor:
-            return (near + between(slack, u, v)).relu()  # eq. 4
+        def hinge(slack_of_pair: Tensor) -> Tensor:
+            return (near + slack_of_pair).relu()  # eq. 4
 
-        def penalty(member: Tensor) -> Tensor:
-            return self.gamma * between(off_sign, member)  # eq. 7
-
-        first = hinge(t.anchor, t.negative) + penalty(t.anchor) + penalty(t.positive) + penalty(t.negative)
-        second = hinge(t.anchor, t.second_negative) + hinge(t.negative, t.second_negative) + penalty(t.second_negative)
+        first = hinge(from_anchor(slack, t.negative))
+        first = first + penalty[:, None] + between(penalty, t.positive) + between(penalty, t.negative)
+        second = hinge(from_anchor(slack, t.second_negative)) + hinge(between(slack, t.negative, t.second_negative))
+        second = second + between(penalty, t.second_negative)
         return masked_mean(first + second * t.quadruplet, t.triplet)
 
 

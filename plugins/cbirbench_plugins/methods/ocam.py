@@ -7,7 +7,7 @@ A reconstruction from general knowledge of the paper, which was not at hand.
 from torch import Tensor
 
 from cbirbench import Batch, Method, Outputs, hookimpl
-from cbirbench.nn import DeepEncoder, TupleLoss, between, cosines, masked_mean
+from cbirbench.nn import DeepEncoder, TupleLoss, between, cosines, from_anchor, masked_mean
 
 
 class OCAM(TupleLoss):
@@ -19,8 +19,8 @@ class OCAM(TupleLoss):
         distance, t = (1 - cosines(outputs.z)) / 2, self.tuples(batch)  # (B, B)
         opponents = between(distance, t.positive, t.negative)  # (B, draws)
         margin = (1 - opponents) / 2
-        apart = (between(distance, t.anchor, t.negative) + opponents) / 2
-        return masked_mean((between(distance, t.anchor, t.positive) - apart + margin).relu(), t.triplet)
+        apart = (from_anchor(distance, t.negative) + opponents) / 2
+        return masked_mean((from_anchor(distance, t.positive) - apart + margin).relu(), t.triplet)
 
 
 @hookimpl

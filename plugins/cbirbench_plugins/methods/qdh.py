@@ -6,7 +6,7 @@ Its exact loss was not at hand. This stand-in is the quadruplet loss of Chen et 
 from torch import Tensor
 
 from cbirbench import Batch, Method, Outputs, hookimpl, param
-from cbirbench.nn import DeepEncoder, QuadrupletLoss, between, masked_mean, quantisation, squared_distances
+from cbirbench.nn import DeepEncoder, QuadrupletLoss, between, from_anchor, masked_mean, quantisation, squared_distances
 
 
 class QDH(QuadrupletLoss):
@@ -19,8 +19,8 @@ class QDH(QuadrupletLoss):
 
     def forward(self, outputs: Outputs, batch: Batch) -> Tensor:
         distance, t = squared_distances(outputs.h) / self.task.outputs, self.tuples(batch)  # (B, B)
-        near = between(distance, t.anchor, t.positive)  # (B, draws)
-        first = (near - between(distance, t.anchor, t.negative) + self.margin).relu()
+        near = from_anchor(distance, t.positive)  # (B, draws)
+        first = (near - from_anchor(distance, t.negative) + self.margin).relu()
         second = (near - between(distance, t.negative, t.second_negative) + self.second_margin).relu()
         return masked_mean(first + second * t.quadruplet, t.triplet) + self.alpha * quantisation(outputs.h, 2)
 

@@ -15,7 +15,7 @@ def _across_channels(values: Tensor) -> Tensor:
 def _gated_mean(values: Tensor, logits: Tensor) -> Tensor:
     """The mean over positions of values * sigmoid(logits), without making that product."""
     gate = logits.sigmoid().flatten(2)  # (B, 1, positions)
-    return (gate @ values.flatten(1, 2)).squeeze(1) / gate.shape[2]
+    return (gate / gate.shape[2] @ values.flatten(1, 2)).squeeze(1)
 
 
 class CBAM(Attention):
