@@ -10,7 +10,7 @@ import torch
 
 import cbirbench
 from cbirbench.results.store import Store
-from cbirbench.training import compiling, loading, loop
+from cbirbench.training import loading, loop
 from support import loss_plugin
 
 
@@ -58,18 +58,6 @@ def test_images_that_do_not_fit_on_the_card_train_alike(options, tmp_path, monke
     monkeypatch.setattr(torch.cuda, "mem_get_info", lambda device: (0, 0))
     cbirbench.run(["csq"], **options, out="streamed")
     assert losses_in(tmp_path / "streamed")["csq"] == pytest.approx(losses_in(tmp_path / "resident")["csq"], rel=0.02)
-
-
-def test_a_compiled_backbone_trains_alike_and_is_compiled_once(cuda, options, tmp_path, monkeypatch):
-    from torch._dynamo.utils import counters
-
-    cbirbench.run(["csq", "dsh"], **options, out="plain")
-    monkeypatch.setenv(compiling.SWITCH, "1")
-    before = counters["stats"]["unique_graphs"]
-    cbirbench.run(["csq", "dsh"], **options, out="compiled")
-    for method, losses in losses_in(tmp_path / "compiled").items():
-        assert losses == pytest.approx(losses_in(tmp_path / "plain")[method], rel=0.02)
-    assert counters["stats"]["unique_graphs"] == before + 1
 
 
 def test_a_full_card_fails_its_run_alone(cuda, options, tmp_path):

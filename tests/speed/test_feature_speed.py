@@ -16,7 +16,7 @@ from cbirbench import View
 from cbirbench.registry.backbones import find_weights
 from cbirbench.scoring.threads import cores
 from cbirbench.training.backbone import TrainableTrunk
-from cbirbench.training.cpu import reusing_memory, use_plain_linear
+from cbirbench.training.cpu import reusing_memory
 from cbirbench.training.devices import choose
 from cbirbench.training.extraction import Extractor
 
@@ -55,7 +55,8 @@ def onnx_features(weights, pixels, folder):
 
     onnxruntime.disable_telemetry_events()
     network = TrainableTrunk(weights.load(), View()).eval()
-    use_plain_linear(network)  # the exporter needs torch's own linear layers
+    for layer in network.modules():
+        vars(layer).pop("forward", None)  # the exporter needs torch's own linear layers
     example, any_batch = torch.from_numpy(as_floats(pixels[:2])), {0: torch.export.Dim.DYNAMIC}
     torch.onnx.export(network, (example,), folder / "model.onnx", dynamic_shapes=[any_batch], verbose=False)
     options = onnxruntime.SessionOptions()

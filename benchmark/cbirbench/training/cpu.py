@@ -96,10 +96,3 @@ def use_fast_linear(network: nn.Module) -> None:
     for layer in network.modules():
         if type(layer) is nn.Linear and torch.backends.mkldnn.is_available():
             vars(layer)["forward"] = partial(_linear_forward, layer)
-
-
-def use_plain_linear(network: nn.Module) -> None:
-    """Undo `use_fast_linear`."""
-    for layer in network.modules():
-        if type(layer) is nn.Linear:
-            vars(layer).pop("forward", None)

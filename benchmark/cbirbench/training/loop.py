@@ -13,7 +13,6 @@ from cbirbench.api.loss import Loss
 from cbirbench.nn.tuples import TupleLoss, draw_tuples
 from cbirbench.training import cpu
 from cbirbench.training.checkpoints import Checkpoint, History
-from cbirbench.training.compiling import compile_backbones
 from cbirbench.training.graphs import GraphStep, Update
 from cbirbench.training.loading import epoch_batches, shuffled_batches
 from cbirbench.training.seeding import seed_everything
@@ -38,7 +37,6 @@ def train(stage: Stage, stopwatch: Stopwatch, file: Path | None, report: Report)
     step = Step(stage, stopwatch.device)
     checkpoint = Checkpoint(file, step.modules, step.optimiser) if file else None
     with stopwatch.paused():
-        compile_backbones(step)
         if isinstance(stage.loss, TupleLoss) and step.device.type == "cpu":
             draw_tuples(torch.arange(2), 2)  # compiles its kernel
         untrained = Snapshot(step.modules)
