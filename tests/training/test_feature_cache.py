@@ -12,6 +12,7 @@ from PIL import Image
 import cbirbench
 from cbirbench.io import segments
 from cbirbench.io.digests import digest
+from cbirbench.io.segments import FloatRows, Places, write_floats
 from cbirbench.results.store import Store
 from cbirbench.training.extraction import Extractor
 from cbirbench.training.half import has_bf16_kernels
@@ -123,3 +124,17 @@ def test_a_query_is_encoded_as_the_runs_images_were(small, images, bench, empty_
     first_image = np.fromfile(file, np.float32).reshape(60, 2, -1)[0, 0]
     query = cbirbench.load("index").model.images([images / "a/0.png"]).features()[0]
     assert np.abs(query - first_image).max() < 1e-5 * np.abs(first_image).max()
+
+
+@pytest.mark.parametrize("first_only", [False, True])
+@pytest.mark.parametrize("width", [3, 9000])
+def test_short_and_long_rows_are_read_from_their_segments(tmp_path, width, first_only):
+    stored = np.random.default_rng(0).random((2, 3, 2, width), np.float32)
+    segments = [tmp_path / "a", tmp_path / "b"]
+    for segment, values in zip(segments, stored, strict=True):
+        segment.mkdir()
+        write_floats([values], segment / "floats")
+    places = Places(segments, np.array([1, 0, 1, 0]), np.array([2, 1, 0, 2]))
+    expected = stored[[0, 1, 0, 1], [2, 2, 1, 2]]
+    found = FloatRows(places, "floats", np.array([3, 0, 1, 0]), first_only)[:]
+    np.testing.assert_array_equal(found, expected[:, 0] if first_only else expected)

@@ -5,6 +5,7 @@ and datasets that share an image share what is stored for it.
 """
 
 import json
+import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -20,6 +21,7 @@ from cbirbench.io.digests import array_digest
 from cbirbench.io.files import remove
 
 _IMAGES_IN_A_SEGMENT = 4096  # the most that an interruption or a damaged file costs
+_LONG_ROW_BYTES = 1 << 15
 _PREFIX, _KEYS, _SHAPE = "segment-", "images.npy", "shape.json"
 
 Write = Callable[[np.ndarray, Path], Sequence[int] | None]
@@ -158,7 +160,19 @@ class FloatRows(Rows):
         segment, row = self.segment[rows], self.row[rows]
         values = np.empty((*row.shape, *self.shape[1:]), np.float32)
         for number in np.unique(segment):
-            stored = np.memmap(self.files[number], np.float32, "r", shape=self.shapes[number])
             here = segment == number
-            values[here] = (stored[:, 0] if self.first_only else stored)[row[here]]
+            if row.ndim == 1 and values[0].nbytes >= _LONG_ROW_BYTES:
+                self._read_long_rows(number, row, np.flatnonzero(here), values)
+            else:
+                stored = np.memmap(self.files[number], np.float32, "r", shape=self.shapes[number])
+                values[here] = (stored[:, 0] if self.first_only else stored)[row[here]]
         return values
+
+    def _read_long_rows(self, number: int, row: np.ndarray, places: np.ndarray, values: np.ndarray) -> None:
+        """Each goes straight to its place, where a mapped file would be faulted in and then copied twice."""
+        stride = values.itemsize * math.prod(self.shapes[number][1:])
+        with self.files[number].open("rb") as handle:
+            for place in places:
+                handle.seek(int(row[place]) * stride)
+                if handle.readinto(values[place].data) != values[place].nbytes:
+                    raise ValueError(f"{self.files[number]} is shorter than it should be")

@@ -16,6 +16,7 @@ class HalfWeight:
         self.layer = layer
         self.values = torch.empty_like(layer.weight, dtype=torch.bfloat16, requires_grad=True)
         self.is_current = False
+        self.arrays: list[np.ndarray] | None = None  # what the kernel updates
         nothing, no_bits = np.empty(0, np.float32), np.empty(0, np.uint16)
         _adam(nothing, nothing, nothing, no_bits, no_bits, np.ones(8, np.float32))  # compiles it
 
@@ -39,7 +40,7 @@ class HalfWeight:
         weight, gradient = self.layer.weight, self.values.grad
         if gradient is not None:
             weight.grad = gradient.float() if weight.grad is None else weight.grad + gradient
-        self.values.grad, self.is_current = None, False
+        self.values.grad, self.is_current, self.arrays = None, False, None
 
     def step(self, group: dict[str, Any], state: dict[str, Tensor]) -> None:
         """One step of Adam, with the settings and the state of torch's."""
@@ -48,14 +49,15 @@ class HalfWeight:
         count, (beta1, beta2) = state["step"].add_(1).item(), group["betas"]
         rate, scale = group["lr"] / (1 - beta1**count), 1 / math.sqrt(1 - beta2**count)
         numbers = [rate, 1 - beta1, beta2, 1 - beta2, scale, group["eps"], group["weight_decay"]]
-        weight, mean, square = (
-            t.detach().numpy().ravel() for t in (self.layer.weight, state["exp_avg"], state["exp_avg_sq"])
-        )
-        _adam(weight, mean, square, _bits(self.values.grad), _bits(self.values), np.array(numbers, np.float32))
+        if self.arrays is None:
+            floats = self.layer.weight.detach(), state["exp_avg"], state["exp_avg_sq"]
+            self.arrays = [*(tensor.numpy().ravel() for tensor in floats), _bits(self.values.detach())]
+        weight, mean, square, half = self.arrays
+        _adam(weight, mean, square, _bits(self.values.grad), half, np.array(numbers, np.float32))
 
 
 def _bits(half: Tensor) -> np.ndarray:
-    return half.detach().view(torch.uint16).numpy().ravel()
+    return half.view(torch.uint16).numpy().ravel()
 
 
 @njit(nogil=True, cache=True, error_model="numpy")

@@ -43,7 +43,11 @@ class Loader:
 
 def _copied_in_blocks(rows: Rows | np.ndarray, device: torch.device) -> Tensor:
     """The host never holds more than a block, since a GPU may have more memory than it."""
-    whole = torch.empty(rows.shape, dtype=as_tensor(rows[:1]).dtype, device=device)
+    first = as_tensor(rows[:1])
+    if device.type == "cpu":  # NumPy asks for huge pages, which are filled twice as fast
+        whole = torch.from_numpy(np.empty(rows.shape, first.numpy().dtype))
+    else:
+        whole = torch.empty(rows.shape, dtype=first.dtype, device=device)
     for block in _blocks(rows, _VALUES_IN_A_BLOCK):
         whole[block] = as_tensor(rows[block])
     return whole

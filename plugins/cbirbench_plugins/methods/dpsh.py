@@ -27,7 +27,7 @@ class DPSH(Loss):
         self.bank.index_copy_(0, batch.indices, h.detach())
         self.bank_targets.index_copy_(0, batch.indices, batch.targets)
         similar = (batch.targets @ self.bank_targets.T).clamp_(max=1)  # (B, N)
-        likelihood = pair_likelihood(linear(h / 2, self.bank), similar).mean()
+        likelihood = pair_likelihood(linear(h / 2, self.bank), similar).sum() / similar.numel()
         return likelihood + self.eta * self.task.outputs / self.task.train_size * quantisation(h, 2)
 
 
