@@ -12,7 +12,6 @@ from PIL import Image
 import cbirbench
 from cbirbench.io import segments
 from cbirbench.io.digests import digest
-from cbirbench.io.segments import FloatRows, Places, write_floats
 from cbirbench.results.store import Store
 from cbirbench.training.extraction import Extractor
 from cbirbench.training.half import has_bf16_kernels
@@ -55,6 +54,11 @@ def test_features_pooled_from_cached_maps_equal_those_computed_directly(small, e
     shutil.rmtree(empty_cache / "cbirbench-features")
     cbirbench.run(["pretrained"], **small, out="direct")
     assert stored_codes("from-maps") == stored_codes("direct")
+
+
+def test_a_grid_that_needs_the_map_runs_the_backbone_once(small, empty_cache, capfd):
+    cbirbench.run(["dsh", "ath"], **small)
+    assert capfd.readouterr().err.count("images, once") == 1
 
 
 def squares(numbers, asked, stop_at=None):
@@ -130,11 +134,11 @@ def test_a_query_is_encoded_as_the_runs_images_were(small, images, bench, empty_
 @pytest.mark.parametrize("width", [3, 9000])
 def test_short_and_long_rows_are_read_from_their_segments(tmp_path, width, first_only):
     stored = np.random.default_rng(0).random((2, 3, 2, width), np.float32)
-    segments = [tmp_path / "a", tmp_path / "b"]
-    for segment, values in zip(segments, stored, strict=True):
+    folders = [tmp_path / "a", tmp_path / "b"]
+    for segment, values in zip(folders, stored, strict=True):
         segment.mkdir()
-        write_floats([values], segment / "floats")
-    places = Places(segments, np.array([1, 0, 1, 0]), np.array([2, 1, 0, 2]))
+        segments.write_floats([values], segment / "floats")
+    places = segments.Places(folders, np.array([1, 0, 1, 0]), np.array([2, 1, 0, 2]))
     expected = stored[[0, 1, 0, 1], [2, 2, 1, 2]]
-    found = FloatRows(places, "floats", np.array([3, 0, 1, 0]), first_only)[:]
+    found = segments.FloatRows(places, "floats", np.array([3, 0, 1, 0]), first_only)[:]
     np.testing.assert_array_equal(found, expected[:, 0] if first_only else expected)

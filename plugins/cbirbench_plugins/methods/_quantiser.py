@@ -33,7 +33,7 @@ class Quantiser(nn.Module):
 
     def decode(self, choices: Tensor) -> Tensor:
         total = self.codebooks.new_zeros(len(choices), self.codebooks.shape[2])
-        for codewords, chosen in zip(self.codebooks, choices.T, strict=True):
+        for codewords, chosen in zip(self.codebooks, choices.T.contiguous(), strict=True):
             total += codewords.index_select(0, chosen)
         return total
 
