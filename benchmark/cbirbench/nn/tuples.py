@@ -77,6 +77,7 @@ def _within(size: int, place: Tensor) -> Tensor:
     return place.clamp(0, size - 1)
 
 
+# Their forms for single numbers, which numba takes in their place.
 overload(_below)(lambda count, uniform: lambda count, uniform: int(uniform * np.float32(count)))
 overload(_within)(lambda size, place: lambda size, place: min(max(place, 0), size - 1))
 
