@@ -14,15 +14,14 @@ jobs:
       fail-fast: false
       matrix:
         os: [ubuntu-latest, macos-latest, windows-latest]
-        python: ["3.11", "3.13"]
     runs-on: ${{ matrix.os }}
     timeout-minutes: 40
     steps:
       - uses: actions/checkout@v7
       - uses: actions/setup-python@v7
         with:
-          python-version: ${{ matrix.python }}
+          python-version-file: .python-version
       - run: pip install ".[dev]"
       - run: pytest
-      - if: runner.os == 'Linux' && matrix.python == '3.11'
+      - if: runner.os == 'Linux'
         run: ruff check . && ruff format --check . && mypy && lint-imports

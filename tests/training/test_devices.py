@@ -10,15 +10,13 @@ from cbirbench_plugins.methods.dsh import DSH
 TASK, CUDA = cbirbench.Task(8, 2, 10, 4), torch.device("cuda")
 
 
-def test_auto_never_picks_mps_and_picks_bf16_on_a_card_that_has_it(monkeypatch):
+def test_auto_picks_neither_mps_nor_bf16_on_a_gpu(monkeypatch):
     monkeypatch.setattr(torch.backends.mps, "is_available", lambda: True)
     monkeypatch.setattr(torch.cuda, "is_bf16_supported", lambda **options: True)
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
     assert choose("auto", "float32") == ("cpu", "float32") and choose("mps", "auto") == ("mps", "float32")
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
-    assert choose("auto", "auto") == ("cuda", "bf16") and choose("auto", "float32") == ("cuda", "float32")
-    monkeypatch.setattr(torch.cuda, "is_bf16_supported", lambda including_emulation=True: including_emulation)
-    assert choose("auto", "auto") == ("cuda", "float32")
+    assert choose("auto", "auto") == ("cuda", "float32") and choose("auto", "bf16") == ("cuda", "bf16")
 
 
 def tf32():

@@ -2,12 +2,11 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import Any, ClassVar, Self, TypeVar, overload
+from typing import Any, ClassVar, Self, overload
 
 from cbirbench.api.task import Task
 
 Value = bool | int | float | str
-T = TypeVar("T", bool, int, float, str)
 
 
 @dataclass(frozen=True)
@@ -31,7 +30,7 @@ class Param:
 @overload
 def param(default: Callable[[Task], float], help: str = "", **limits: Any) -> float: ...
 @overload
-def param(default: T, help: str = "", **limits: Any) -> T: ...
+def param[T: (bool, int, float, str)](default: T, help: str = "", **limits: Any) -> T: ...
 def param(default: Any, help: str = "", **limits: Any) -> Any:
     """Declare a parameter as a class attribute; its type is that of its default.
 

@@ -117,9 +117,7 @@ class Config(ProtocolSettings):
     embeddings: list[Any] = option(
         [], ROW, "Vectors made elsewhere, as a backbone. May be repeated.", "FILE", parse=as_list, local=True
     )
-    precision: Literal["auto", "float32", "bf16"] = option(
-        "auto", RUN, "auto is bf16 on a CPU or CUDA card that has it."
-    )
+    precision: Literal["auto", "float32", "bf16"] = option("auto", RUN, "auto is bf16 on a CPU that has it.")
     feature_precision: Literal["auto", "float32", "bf16"] = option(
         "auto", RUN, "For the frozen backbone. auto is --precision on a CPU, and float32 on a GPU."
     )

@@ -18,7 +18,6 @@ from numpy.lib import format as npy
 
 from cbirbench.api.errors import InputError
 from cbirbench.api.tensors import as_array
-from cbirbench.io.npz import parsing
 
 _VALUES_IN_A_BLOCK = 1 << 22
 
@@ -114,8 +113,7 @@ def _in_memory(content: Any, source: object, name: str = "") -> dict[str, Stored
 
 def _header(stream: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype]:
     """The shape, whether it is stored column by column, and the type."""
-    with parsing:
-        return (npy.read_array_header_1_0 if npy.read_magic(stream) == (1, 0) else npy.read_array_header_2_0)(stream)
+    return (npy.read_array_header_1_0 if npy.read_magic(stream) == (1, 0) else npy.read_array_header_2_0)(stream)
 
 
 def _numpy_blocks(file: Path, member: str | None, step: int) -> Iterator[np.ndarray]:

@@ -80,8 +80,7 @@ def _unpack(path: Path, folder: Path, only: str) -> None:
             zipped.extractall(folder, [name for name in zipped.namelist() if only in name])
     elif path.name.endswith(".tar.gz"):
         with tarfile.open(path) as tarred:
-            tarred.extraction_filter = getattr(tarfile, "data_filter", None)  # Python has had it since 3.11.4
-            tarred.extractall(folder, (member for member in tarred if only in member.name))
+            tarred.extractall(folder, (member for member in tarred if only in member.name), filter="data")
     else:
         path.replace(folder / path.name)
 

@@ -3,11 +3,8 @@
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, redirect_stdout
-from typing import TypeVar
 
 from rich.console import Console
-
-T = TypeVar("T")
 
 console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
 
@@ -38,7 +35,7 @@ def quietly() -> Iterator[None]:
         console.quiet = before
 
 
-def tracked(steps: Iterable[T], what: str, total: int | None) -> Iterator[T]:
+def tracked[T](steps: Iterable[T], what: str, total: int | None) -> Iterator[T]:
     """A progress bar on a terminal, and one line elsewhere."""
     if console.is_interactive:
         from rich.markup import escape

@@ -1,20 +1,16 @@
-"""Reading NumPy archives from any thread, and writing arrays that are larger than memory."""
+"""Reading NumPy archives, and writing arrays that are larger than memory."""
 
 import io
 from collections.abc import Iterable
 from pathlib import Path
-from threading import Lock
 from typing import IO
 
 import numpy as np
 
-# NumPy parses each array's header with `ast`, which Python 3.11 cannot do in two threads at once.
-parsing = Lock()
-
 
 def read_npz(source: Path | bytes, names: Iterable[str] | None = None) -> dict[str, np.ndarray]:
     """The named arrays, or all of them. The archive's own checksums are checked, and nothing is unpickled."""
-    with parsing, np.load(io.BytesIO(source) if isinstance(source, bytes) else source, allow_pickle=False) as stored:
+    with np.load(io.BytesIO(source) if isinstance(source, bytes) else source, allow_pickle=False) as stored:
         return {name: stored[name] for name in (stored if names is None else names)}
 
 

@@ -11,7 +11,6 @@ from itertools import groupby
 from typing import Any
 
 from cbirbench.io.digests import digest
-from cbirbench.io.npz import parsing
 
 _IMPORTERS = ("import_module", "__import__")
 _READING_METHODS = ("get", "items", "keys", "values", "index", "count", "copy")
@@ -36,8 +35,7 @@ class Syntax:
 def syntax_of(text: bytes) -> Syntax:
     """The digest is the same on every version of Python. What is not Python is hashed byte for byte."""
     try:
-        with parsing:
-            tree = ast.parse(decode_source(text))
+        tree = ast.parse(decode_source(text))
     except (SyntaxError, ValueError):
         return Syntax(digest(text.hex()))
     nodes = list(ast.walk(tree))

@@ -12,7 +12,7 @@ import numpy as np
 
 from cbirbench.api.codes import LOADED_VALUES, BinaryCodes, Codes, QuantisedCodes, RealCodes, UnloadedCodes
 from cbirbench.data.embeddings import EmbeddingRows
-from cbirbench.io.npz import parsing, read_npz, write_blocks
+from cbirbench.io.npz import read_npz, write_blocks
 
 _KINDS = {kind.kind: kind for kind in (BinaryCodes, RealCodes, QuantisedCodes)}
 _SIDES = ("query_codes", "database_codes")
@@ -63,7 +63,7 @@ def _left_in(file: Path, archive: ZipFile, name: str) -> UnloadedCodes | None:
     if entry.file_size <= 4 * LOADED_VALUES or entry.compress_type != ZIP_STORED:
         return None
     archive.open(name).close()  # which checks the member's header
-    with parsing, file.open("rb") as handle:
+    with file.open("rb") as handle:
         handle.seek(entry.header_offset)
         handle.seek(sum(_ZIP_HEADER.unpack(handle.read(_ZIP_HEADER.size))), SEEK_CUR)
         np.lib.format.read_magic(handle)

@@ -6,7 +6,7 @@ from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
 from time import time_ns
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from filelock import BaseFileLock
@@ -25,8 +25,6 @@ from cbirbench.results.damage import DamagedResult, reading
 from cbirbench.results.migrations import read_record, record_files
 from cbirbench.results.privacy import refuse_if_published
 from cbirbench.results.record import FORMAT, Record
-
-T = TypeVar("T")
 
 _CODES, _STATE = "codes.npz", "state.safetensors"
 _CHECKED = ".checked"  # the sizes and times that those two files had when they were last found whole
@@ -188,7 +186,7 @@ class Store:
         with suppress(OSError):
             (folder / _CHECKED).write_text(_sizes_and_times(folder))
 
-    def _load(self, key: str, name: str, read: Callable[[Path], T]) -> T:
+    def _load[T](self, key: str, name: str, read: Callable[[Path], T]) -> T:
         folder = self.folder(key)
         try:
             with reading(folder / name, _run_again(folder)):

@@ -6,10 +6,6 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cache
-from typing import TypeVar
-
-T = TypeVar("T")
-R = TypeVar("R")
 
 # Waking a thread costs about as much as this many elementary steps.
 _WORTH_A_THREAD = 500_000
@@ -58,7 +54,7 @@ def in_parallel(work: Callable[[slice], object], rows: int, steps_per_row: int) 
         future.result()
 
 
-def in_order(work: Callable[[T], R], inputs: Sequence[T]) -> Iterator[R]:
+def in_order[T, R](work: Callable[[T], R], inputs: Sequence[T]) -> Iterator[R]:
     """Results in order, from threads that never run far ahead of the reader."""
     if not inputs:
         return

@@ -31,14 +31,10 @@ def _device(wanted: str) -> str:
 
 
 def _precision(wanted: str, device: str) -> str:
-    """The precision of training: bf16 only on hardware that computes in it, where its scores were measured."""
+    """The precision of training: bf16 only on a processor that computes in it, where its scores were measured."""
     if wanted != "auto":
         return wanted
-    if device == "cuda":
-        has_bf16 = torch.cuda.is_bf16_supported(including_emulation=False)
-    else:
-        has_bf16 = device == "cpu" and torch.cpu._is_avx512_bf16_supported()
-    return "bf16" if has_bf16 else "float32"
+    return "bf16" if device == "cpu" and torch.cpu._is_avx512_bf16_supported() else "float32"
 
 
 @contextmanager

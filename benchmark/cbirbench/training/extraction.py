@@ -4,7 +4,6 @@ from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
-from typing import TypeVar
 
 import numpy as np
 import torch
@@ -19,8 +18,6 @@ from cbirbench.training.graphs import GraphStep, Update, may_replay
 from cbirbench.training.half import has_bf16_kernels, in_bf16
 from cbirbench.training.loading import as_input, move_to
 from cbirbench.training.recording import Unsuitable
-
-Result = TypeVar("Result")
 
 _PIXELS_IN_A_CPU_BATCH = 4 * 224 * 224  # small batches stay in a core's cache
 _MOST_IN_A_CPU_BATCH = 32
@@ -128,7 +125,7 @@ def _batch_size(backbone: nn.Module, size: int, device: torch.device) -> int:
     return 1 if sum(weight.numel() for weight in backbone.parameters()) > _LARGE_NETWORK else count
 
 
-def _ahead(
+def _ahead[Result](
     work: Callable[[int], Result], items: Iterable[int], threads: int, set_up: Callable[[], None] | None
 ) -> Iterator[Result]:
     """Results in order, from threads that stay a little ahead of the reader."""
