@@ -8,6 +8,9 @@ from hypothesis import settings
 
 from support import BACKBONE, class_folders
 
+if "PYTEST_XDIST_WORKER" in os.environ:  # each core has a worker already
+    os.environ.setdefault("OMP_NUM_THREADS", "1")
+
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("quick")
 

@@ -22,6 +22,6 @@ jobs:
         with:
           python-version-file: .python-version
       - run: pip install ".[dev]"
-      - run: pytest
+      - run: pytest -n auto
       - if: runner.os == 'Linux'
         run: ruff check . && ruff format --check . && mypy && lint-imports

@@ -177,3 +177,9 @@ def test_all_leaves_out_a_method_that_cannot_be_put_together(bench, flags, tmp_p
     plugin.write_text(plugin.read_text().replace("batch_norm", "batchnorm"))
     ended = bench("run", "--methods", "all", "--plugin", plugin, *flags, "--dry-run", "--format", "json")
     assert "mine is left out" in ended.err and {"haqdh", "lsh"} < {row["method"] for row in ended.json}
+
+
+def test_nothing_is_printed_after_the_last_line_of_a_run(flags):
+    command = [sys.executable, "-m", "cbirbench", "run", "--methods", "dsh", *flags]
+    ended = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, check=True)
+    assert ended.stdout.splitlines()[-1].startswith("The leaderboard is in")

@@ -108,9 +108,9 @@ IMPORTS = {
 def test_an_edited_helper_is_run_again_and_an_undone_edit_is_reused(small, form):
     options, helpers = IMPORTS[form]
     file = plugin(**options)
-    for number in (1, 1, 2, 1):
-        for name, text in helpers.items():
-            write(name, text.format(number))
+    for minute, number in enumerate((1, 1, 2, 1)):
+        for name, text in helpers.items():  # Python's own cache misses an edit of equal length within a second
+            os.utime(write(name, text.format(number)), (1e9, 1e9 + 60 * minute))
         cbirbench.run("mine", plugin=file, **small)
     assert numbers() == [1, 2]
 

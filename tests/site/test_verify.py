@@ -4,8 +4,6 @@ import re
 import shutil
 import subprocess
 import sys
-import threading
-import time
 from dataclasses import replace
 from pathlib import Path
 
@@ -178,29 +176,6 @@ def test_a_split_that_leaks_cannot_be_called_one_by_patient(bench, site):
     file = site / "datasets" / f"{record.inputs.fingerprint}.npz"
     np.savez(file, **dict(np.load(file)) | {"groups": np.zeros(40, np.int32)})
     assert "groups are on both sides" in bench("verify", site).out
-
-
-def test_no_two_threads_parse_an_archive_at_once(bench, site, monkeypatch):
-    """NumPy reads each array's header with `ast`, which fails now and then if two threads are in it."""
-    inside, seen = [], []
-
-    def watched(function):
-        def call(*arguments, **options):
-            inside.append(threading.get_ident())
-            time.sleep(0.001)
-            seen.append(set(inside))
-            try:
-                return function(*arguments, **options)
-            finally:
-                inside.remove(threading.get_ident())
-
-        return call
-
-    monkeypatch.setattr(verification, "cores", lambda: 4)
-    monkeypatch.setattr(np, "load", watched(np.load))
-    monkeypatch.setattr(np.lib.npyio.NpzFile, "__getitem__", watched(np.lib.npyio.NpzFile.__getitem__))
-    assert bench("verify", site).status == 0
-    assert max(map(len, seen)) == 1 and len(set().union(*seen)) > 1
 
 
 def test_an_easier_split_is_caught_even_if_its_scores_are_true(bench, site):

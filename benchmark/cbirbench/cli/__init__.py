@@ -48,12 +48,18 @@ app.command("check")(check.command)
 app.add_typer(cache.app, name="cache")
 
 
+def _skip_the_last_collection() -> None:
+    """Python would spend a third of a second collecting torch on its way out."""
+    if "triton" not in sys.modules:  # which prints a list of leaks unless it is collected
+        gc.freeze()
+
+
 def main(arguments: list[str] | None = None) -> None:
     """Exit status: 0 done, 1 a run or check failed, 2 bad usage or input, 130 interrupted."""
     if reconfigure := getattr(sys.stdout, "reconfigure", None):
         reconfigure(errors="backslashreplace")
-    atexit.register(gc.freeze)  # or Python spends a third of a second collecting torch on its way out
-    gc.set_threshold(*gc.get_threshold()[:2], 100)  # or it does so several times while a long sheet is read
+    atexit.register(_skip_the_last_collection)
+    gc.set_threshold(*gc.get_threshold()[:2], 100)  # or Python collects torch several times while a long sheet is read
     try:
         app(arguments, prog_name="bench")
     except (InputError, OSError) as error:
