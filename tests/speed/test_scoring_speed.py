@@ -17,7 +17,7 @@ def labelled(labels, classes):
 
 
 def compare(timed, values, classes, side, index, rounds, tolerance):
-    from pytorch_metric_learning.utils.accuracy_calculator import AccuracyCalculator
+    from pytorch_metric_learning.evaluation import AccuracyCalculator
 
     arrays = values[:QUERIES], classes[:QUERIES], values[QUERIES:], classes[QUERIES:]
     exact = cbirbench.score(*arrays, index=index)["map"]

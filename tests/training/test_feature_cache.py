@@ -14,7 +14,7 @@ from cbirbench.io import segments
 from cbirbench.io.digests import digest
 from cbirbench.results.store import Store
 from cbirbench.training.extraction import Extractor
-from cbirbench.training.half import has_bf16_kernels
+from cbirbench.training.rewriting import has_bf16_kernels
 from support import picture, stored_codes
 
 needs_bf16 = pytest.mark.skipif(not has_bf16_kernels(), reason="this processor has no bf16 kernels")

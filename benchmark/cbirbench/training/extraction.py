@@ -15,9 +15,9 @@ from cbirbench.io.console import log
 from cbirbench.training.backbone import Pooling
 from cbirbench.training.devices import exact_float32, torch_threads
 from cbirbench.training.graphs import GraphStep, Update, may_replay
-from cbirbench.training.half import has_bf16_kernels, in_bf16
 from cbirbench.training.loading import as_input, move_to
 from cbirbench.training.recording import Unsuitable
+from cbirbench.training.rewriting import has_bf16_kernels, rewritten
 
 _PIXELS_IN_A_CPU_BATCH = 4 * 224 * 224  # small batches stay in a core's cache
 _MOST_IN_A_CPU_BATCH = 32
@@ -48,12 +48,12 @@ class Extractor:
         self.autocast = precision == "bf16" and device.type != "cpu"
         self._steps: dict[View, Update] = {}
         self.rewritten: Callable[[Tensor], Tensor] | None = None
-        if precision == "bf16" and device.type == "cpu":
+        if device.type == "cpu" and torch.backends.mkldnn.is_available():
             try:
                 with exact_float32():
-                    self.rewritten = in_bf16(self.backbone, self.batch_size, size)
+                    self.rewritten = rewritten(self.backbone, self.batch_size, size, precision)
             except Unsuitable as reason:
-                log(f"The backbone runs in float32, which is slower than bf16, because {reason}.")
+                log(f"The backbone runs as it is, in float32, which is slower, because {reason}.")
 
     def batches(self, pixels: Rows | np.ndarray, view: View) -> Generator[np.ndarray, None, None]:
         """The float32 features of each batch in turn."""

@@ -24,7 +24,7 @@ from cbirbench.training.loading import as_tensor
 from cbirbench.training.stopwatch import Stopwatch
 from cbirbench.training.weights import Weights
 
-_VERSION = 3  # raise it with any change to how features are computed or stored
+_VERSION = 4  # raise it with any change to how features are computed or stored
 _SAMPLE, _SAMPLE_SECONDS = 256, 5.0
 _MAPS_POOLED_AT_ONCE = 16
 _FILE = "features"

@@ -1,11 +1,12 @@
-"""Rewriting a recorded network for oneDNN's bf16 kernels.
+"""Rewriting a recorded network for oneDNN's kernels.
 
-Convolutions and linear layers take bf16, and sum in float32. Each absorbs the batch norm, scale, shortcut and
-activation that follow it. All that is not listed here runs in float32, such as normalisation, pooling and a
+Each convolution and linear layer absorbs the batch norm, scale, shortcut and activation that follow it. In bf16, they
+take bf16 and sum in float32. All that is not listed here runs in float32, such as normalisation, pooling and a
 transformer's shortcuts.
 """
 
 import operator
+from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -39,16 +40,20 @@ def fold_scales(graph: fx.Graph) -> None:
             _absorb(node, after)
 
 
-def use_bf16(graph: fx.Graph) -> None:
+def fuse_in_float32(graph: fx.Graph) -> None:
+    maps: set[fx.Node] = set()  # the outputs of fused convolutions
+    for node in _prepared_nodes(graph):
+        if _is_layer(node) and node.target is aten.conv2d.default:
+            _fuse_convolution(node, torch.float32, _shortcut(node, maps))
+            maps.add(node)
+        elif _is_layer(node):
+            _fuse_linear(node, torch.float32)
+
+
+def fuse_in_bf16(graph: fx.Graph) -> None:
     half: set[fx.Node] = set()  # the nodes whose values are now in bf16
     exact = _first_convolutions(graph)
-    for node in list(graph.nodes):
-        if node._erased:
-            continue
-        if node.target is aten.view.default:  # a kernel may lay out its output in another way
-            node.target = aten.reshape.default
-        if node.target in (aten.sub.Tensor, aten.div.Tensor):
-            _spread_colour_constant(node)
+    for node in _prepared_nodes(graph):
         if node in exact and _is_layer(node) and node.args[0] not in half:
             _fuse_convolution(node, torch.float32, shortcut=None)
         elif _is_layer(node):
@@ -57,7 +62,7 @@ def use_bf16(graph: fx.Graph) -> None:
             if node.target is aten.conv2d.default:
                 _fuse_convolution(node, torch.bfloat16, _shortcut(node, half))
             else:
-                _fuse_linear(node)
+                _fuse_linear(node, torch.bfloat16)
             half.add(node)
         elif node.target in _EXACT and node.args[0] in half:
             half.add(node)
@@ -68,6 +73,18 @@ def use_bf16(graph: fx.Graph) -> None:
             half.add(node)
         else:
             _cast(node, [source for source in node.all_input_nodes if source in half], torch.float32)
+
+
+def _prepared_nodes(graph: fx.Graph) -> Iterator[fx.Node]:
+    """Each in turn, unless an earlier one has absorbed it."""
+    for node in list(graph.nodes):
+        if node._erased:
+            continue
+        if node.target is aten.view.default:  # a kernel may lay out its output in another way
+            node.target = aten.reshape.default
+        if node.target in (aten.sub.Tensor, aten.div.Tensor):
+            _spread_colour_constant(node)
+        yield node
 
 
 def _first_convolutions(graph: fx.Graph) -> set[fx.Node]:
@@ -117,10 +134,10 @@ def _fuse_convolution(node: fx.Node, dtype: torch.dtype, shortcut: fx.Node | Non
     )
 
 
-def _fuse_linear(node: fx.Node) -> None:
+def _fuse_linear(node: fx.Node, dtype: torch.dtype) -> None:
     source, (weight, bias) = node.args[0], _weights(node)
-    packed = onednn._reorder_linear_weight(weight.bfloat16(), node.meta["shape"][:-1].numel())
-    layer = constant(node.graph, packed), constant(node.graph, bias.bfloat16())
+    packed = onednn._reorder_linear_weight(weight.to(dtype), node.meta["shape"][:-1].numel())
+    layer = constant(node.graph, packed), constant(node.graph, bias.to(dtype))
     node.target, node.args, node.kwargs = onednn._linear_pointwise.default, (source, *layer, *_activation(node)), {}
 
 
@@ -137,12 +154,12 @@ def _attention(query: Tensor, key: Tensor, value: Tensor, scale: float | None) -
     return (query.bfloat16() @ key.bfloat16().mT).softmax(dim=-1) @ value.bfloat16()
 
 
-def _shortcut(node: fx.Node, half: set[fx.Node]) -> fx.Node | None:
-    """The earlier bf16 map that is added to this one, if nothing else uses this one."""
+def _shortcut(node: fx.Node, earlier: set[fx.Node]) -> fx.Node | None:
+    """The one of the earlier maps that is added to this one, if nothing else uses this one."""
     after = _only_user(node)
     if after is None or after.target is not aten.add.Tensor or arguments(after)["alpha"] != 1:
         return None
-    others = [source for source in after.all_input_nodes if source in half]
+    others = [source for source in after.all_input_nodes if source in earlier]
     return others[0] if others and others[0].meta["shape"] == node.meta["shape"] else None
 
 

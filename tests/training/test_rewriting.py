@@ -1,4 +1,4 @@
-"""A network rewritten for bf16 gives what the network gives, or is left in float32."""
+"""A rewritten network gives what the network gives, or is left as it is."""
 
 import numpy as np
 import pytest
@@ -9,9 +9,9 @@ from torch import nn
 from cbirbench import View
 from cbirbench.training.devices import torch_threads
 from cbirbench.training.extraction import Extractor
-from cbirbench.training.half import has_bf16_kernels
+from cbirbench.training.rewriting import has_bf16_kernels
 
-pytestmark = pytest.mark.skipif(not has_bf16_kernels(), reason="this processor has no bf16 kernels")
+pytestmark = pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="this torch has no oneDNN")
 
 CPU = torch.device("cpu")
 PIXELS = np.random.default_rng(0).integers(256, size=(40, 32, 32, 3), dtype=np.uint8)
@@ -93,8 +93,15 @@ UNSUITABLE = {
 }
 
 
-def maps_and_reference(network):
-    extractor = Extractor(network, 32, CPU, "bf16")
+@pytest.fixture(params=["float32", "bf16"])
+def precision(request):
+    if request.param == "bf16" and not has_bf16_kernels():
+        pytest.skip("this processor has no bf16 kernels")
+    return request.param
+
+
+def maps_and_reference(network, precision):
+    extractor = Extractor(network, 32, CPU, precision)
     found = np.concatenate(list(extractor.batches(PIXELS, View("map"))))
     with torch.no_grad():
         expected = network(torch.from_numpy(PIXELS).permute(0, 3, 1, 2) / 255).permute(0, 2, 3, 1).numpy()
@@ -102,14 +109,16 @@ def maps_and_reference(network):
 
 
 @pytest.mark.parametrize("case", SUITABLE)
-def test_a_rewritten_network_differs_only_by_rounding(case):
-    extractor, error = maps_and_reference(Network(SUITABLE[case]))
-    assert extractor.rewritten and 1e-5 < error < 0.01
+def test_a_rewritten_network_differs_only_by_rounding(case, precision):
+    extractor, error = maps_and_reference(Network(SUITABLE[case]), precision)
+    assert extractor.rewritten and (1e-5 < error < 0.01 if precision == "bf16" else error < 1e-5)
 
 
 @pytest.mark.parametrize("reason", UNSUITABLE)
-def test_a_network_that_cannot_be_rewritten_runs_in_float32_and_says_why(reason, capsys):
-    extractor, error = maps_and_reference(Network(UNSUITABLE[reason]))
+def test_a_network_that_cannot_be_rewritten_runs_in_float32_and_says_why(reason, precision, capsys):
+    if precision == "float32" and "bf16" in reason:
+        pytest.skip("only bf16 rounds so much")
+    extractor, error = maps_and_reference(Network(UNSUITABLE[reason]), precision)
     assert extractor.rewritten is None and error < 1e-3
     assert reason in " ".join(capsys.readouterr().err.split())
 
@@ -123,9 +132,9 @@ def timm_network(name):
 
 
 @pytest.mark.parametrize("name", ["test_resnet", "test_efficientnet", "test_convnext", "test_vit"])
-def test_an_images_features_depend_on_neither_its_batch_nor_the_threads(name):
-    extractor, error = maps_and_reference(timm_network(name))
-    assert extractor.rewritten and error < 0.03
+def test_an_images_features_depend_on_neither_its_batch_nor_the_threads(name, precision):
+    extractor, error = maps_and_reference(timm_network(name), precision)
+    assert extractor.rewritten and error < (0.03 if precision == "bf16" else 1e-5)
 
     def features(pixels, threads):
         with torch_threads(threads):

@@ -1,4 +1,4 @@
-"""A network's bf16 form for the CPU, which is used only if it gives what the network itself gives."""
+"""A network's faster form for the CPU, which is used only if it gives what the network itself gives."""
 
 from collections.abc import Callable
 
@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from cbirbench.training.fusing import fold_scales, use_bf16
+from cbirbench.training.fusing import fold_scales, fuse_in_bf16, fuse_in_float32
 from cbirbench.training.recording import Unsuitable, recorded, runnable
 
 # The largest error, as a share of the output's length. Rewriting is exact but for float32's rounding.
@@ -17,7 +17,7 @@ def has_bf16_kernels() -> bool:
     return torch.backends.mkldnn.is_available() and torch.ops.mkldnn._is_mkldnn_bf16_supported()
 
 
-def in_bf16(network: nn.Module, batch_size: int, size: int) -> Callable[[Tensor], Tensor]:
+def rewritten(network: nn.Module, batch_size: int, size: int, precision: str) -> Callable[[Tensor], Tensor]:
     """A function of batches of exactly this shape, which several threads may call at once. Raises `Unsuitable`.
 
     It is recorded on some generated images and checked on others, so the outcome never depends on a dataset.
@@ -28,17 +28,21 @@ def in_bf16(network: nn.Module, batch_size: int, size: int) -> Callable[[Tensor]
             graph = recorded(network, example)
             expected = network(trial[:1].clone())
             fold_scales(graph)
-            if not _error(runnable(graph)(trial)[:1], expected) <= _REWRITING_ERROR:
+            if precision == "float32":
+                fuse_in_float32(graph)
+            faster = runnable(graph)
+            if not _error(faster(trial)[:1], expected) <= _REWRITING_ERROR:
                 raise Unsuitable("a recording of its steps gives other features")
-            use_bf16(graph)
-            rewritten = runnable(graph)
-            if not _error(rewritten(trial)[:1], expected) <= _ROUNDING_ERROR:
-                raise Unsuitable("bf16 changes its features too much")
+            if precision == "bf16":
+                fuse_in_bf16(graph)
+                faster = runnable(graph)
+                if not _error(faster(trial)[:1], expected) <= _ROUNDING_ERROR:
+                    raise Unsuitable("bf16 changes its features too much")
     except Unsuitable:
         raise
-    except Exception as error:  # a fault of the network itself shows again in float32
+    except Exception as error:  # a fault of the network itself shows again when it runs as it is
         raise Unsuitable(f"rewriting it failed with {type(error).__name__}") from error
-    return rewritten.forward
+    return faster.forward
 
 
 def _generated_images(count: int, size: int) -> Tensor:
