@@ -1,4 +1,5 @@
 # The public names. __init__.py reads this file to import them lazily.
+from .api.augmentation import Augmentation as Augmentation
 from .api.backbone import Backbone as Backbone
 from .api.backbone import Features as Features
 from .api.codes import BinaryCodes as BinaryCodes

@@ -25,17 +25,6 @@ def test_200_classes_with_batch_16_still_give_positive_pairs(each):
     assert all(len(set(labels[batch])) < 15 for batch in loading.epoch_batches(labels, 16, np.random.default_rng(0)))
 
 
-def test_augmentation_gives_the_eight_symmetries_of_a_square():
-    image = np.arange(9, dtype=np.uint8).reshape(3, 3, 1)
-    images, flips = torch.tensor(np.array([image] * 8)), torch.tensor(list(np.ndindex(2, 2, 2))).bool()
-
-    def found(augment):
-        return {x.numpy().tobytes() for x in loading.augmented(images, flips, augment)}
-
-    assert found("flip-turn") == {np.rot90(x, turns).tobytes() for x in (image, image[:, ::-1]) for turns in range(4)}
-    assert found("flip") == {image.tobytes(), image[:, ::-1].tobytes()} and found("none") == {image.tobytes()}
-
-
 @pytest.mark.parametrize("protocol", ["frozen", "finetune"])
 @pytest.mark.parametrize(("sizes", "train"), [((24, 23), 33), ((3, 2), 3)])
 def test_awkward_sizes_train_and_encode_every_image(tmp_path, small, protocol, sizes, train):

@@ -52,6 +52,8 @@ class Component:
     name: ClassVar[str]
     graph_safe: ClassVar[bool] = False
     """Whether a loss or layer may be replayed as a CUDA graph, which skips its Python code. It is not inherited."""
+    augmentations: ClassVar[str] = ""
+    """Any that an encoder or loss uses besides the board's, as `--augment` names them. They join its source's hash."""
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)

@@ -6,16 +6,16 @@ board's page, and reruns all follow from these declarations.
 
 from dataclasses import dataclass, field, fields
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self, get_args
+from typing import Annotated, Any, Literal, Self
 
 from msgspec import Meta
 
 from cbirbench.api import limits
 from cbirbench.api.errors import InputError, unknown
-from cbirbench.api.options import BOARD, ROW, RUN, WORK, Option, as_list, as_name, listed, named_values, option
+from cbirbench.api.options import BOARD, ROW, RUN, WORK, Option, as_list, as_name, joined, listed, named_values, option
 
-Augmentation = Literal["none", "flip", "flip-turn"]
-AUGMENTATIONS = get_args(Augmentation)
+NO_AUGMENTATION = "none"
+Average = Literal["none", "flip", "flip-turn"]
 Readout = Literal["cls", "mean", "cls+mean", "output"]
 Column = Literal["image", "label", "mask", "group", "split", "fold", "site"]
 CODE_OPTIONS = ("codes", "label_free_codes")
@@ -35,7 +35,9 @@ class ProtocolSettings:
     image_size: Annotated[int, Meta(ge=16, le=2048)] | None = option(
         None, ROW, "Side of the input, in pixels. Default: the dataset's."
     )
-    augment: Augmentation | None = option(None, BOARD, "Default: the dataset's.")
+    augment: Annotated[str, Meta(min_length=1)] | None = option(
+        None, BOARD, "Augmentations from `bench list`, in order. Default: the dataset's.", "NAME,...", parse=joined
+    )
     epochs: Annotated[int, Meta(ge=1, le=100_000)] | None = option(None, BOARD, "Default: the dataset's, usually 30.")
     batch_size: Annotated[int, Meta(ge=2, le=65_536)] = option(64, BOARD, "Images in each step of training.")
     warmup: Annotated[float, Meta(ge=0, le=1)] = option(
@@ -44,7 +46,7 @@ class ProtocolSettings:
     depths: Annotated[int, Meta(ge=1, le=64)] = option(
         1, ROW, "Join the backbone's features from N depths.", in_title="{} depths"
     )
-    average: Augmentation = option(
+    average: Average = option(
         "none", ROW, "Average the backbone's features over these flips and turns.", in_title="averaged over {}"
     )
     readout: Readout | None = option(
@@ -160,7 +162,7 @@ class Config(ProtocolSettings):
             raise InputError(f"--shard takes I/N with I from 1 to N, such as 2/8, not '{self.shard}'.")
         if self.retime and (self.executor != "local" or (self.jobs or 1) > 1):
             raise InputError("--retime times runs alone, on this machine. Leave out --jobs and --executor.")
-        if self.protocol == "frozen" and self.augment not in (None, "none"):
+        if self.protocol == "frozen" and self.augment not in (None, NO_AUGMENTATION):
             raise InputError("The frozen protocol has no augmentation. Use --average for flips and turns, or finetune.")
 
     @property
@@ -192,12 +194,13 @@ class Protocol(ProtocolSettings):
     backbone: str
     weights: str  # their hash
     image_size: int = field()
-    augment: Augmentation = field()
+    augment: str = field()
     epochs: int = field()
     batch_size: int = field()
     readout: Readout = "mean"
     learning_rate: float
     backbone_rate: float | None = None  # under finetune, if the backbone needs another rate than the head
+    augment_source: str = ""  # a hash of the augmentations' code, unless the core's version stands for it
 
     @property
     def frozen(self) -> bool:

@@ -36,6 +36,12 @@ def listed(value: Any) -> list[Any]:
     return [piece.strip() if isinstance(piece, str) else piece for piece in pieces if str(piece).strip()]
 
 
+def joined(value: Any) -> Any:
+    """Names, from a list or from a comma-separated string, as one such string."""
+    names = listed(value)
+    return ",".join(names) if all(isinstance(name, str) for name in names) else value
+
+
 def as_name(value: Any) -> Any:
     """A whole number as text, since a site may be named by one."""
     return str(value) if isinstance(value, Integral) and not isinstance(value, bool) else value

@@ -92,6 +92,6 @@ class FakeGpuContext(RunContext):
                 None if masks is None else fake(masks),
                 fake(labels),
                 indices=torch.empty(size, dtype=torch.long, device=_GPU),
-                flips=torch.empty(size, 3, dtype=torch.bool, device=_GPU),
+                draws=torch.empty(size, sum(stage.augment.counts), device=_GPU),
                 progress=torch.empty((), device=_GPU),
             )

@@ -25,7 +25,7 @@ from cbirbench.io.digests import digest
 from cbirbench.registry.plugin_files import load_file
 
 # Several groups, so that searching codes or auditing a folder does not wait for torch to be imported.
-GROUPS = ("cbirbench.methods", "cbirbench.indexes", "cbirbench.datasets", "cbirbench.backbones")
+GROUPS = tuple(f"cbirbench.{group}" for group in ("augmentations", "methods", "indexes", "datasets", "backbones"))
 FILE_MODULE = "cbirbench_plugin_"  # how the module of a --plugin file is named
 
 Plugin = str | Path | Method | type[Component]

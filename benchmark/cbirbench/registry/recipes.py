@@ -12,6 +12,7 @@ from cbirbench.api.index import Index
 from cbirbench.api.method import Method
 from cbirbench.api.task import Task
 from cbirbench.io.code_identity import code_digest
+from cbirbench.registry.augmentations import Augmentations, code_behind, own_augmentations
 from cbirbench.registry.code_kinds import require_match
 from cbirbench.registry.parameters import checked_value, shown
 from cbirbench.registry.plugins import FILE_MODULE, Registry
@@ -30,6 +31,7 @@ class Recipe:
     origin: str
     exact_index: Any  # the class that an approximate index is measured against
     fixed: frozenset[str]  # the parameters that the user set, which tuning leaves alone
+    augmentations: Augmentations  # those that its components name, apart from the board's
     swept: str = ""
 
     @property
@@ -144,13 +146,16 @@ def resolve(
     bases = [
         base for cls in (method.encoder, *components.values()) for base in cls.__mro__ if issubclass(base, Component)
     ]
-    source = code_digest(*filter(None, [entry.module]), *dict.fromkeys(bases))
+    named = own_augmentations([method.encoder, *components.values()])
+    augmentations = Augmentations.named_in(registry, named)
+    source = code_digest(*filter(None, [entry.module]), *dict.fromkeys(bases), *code_behind(registry, named))
     exact = exact_index_for(registry, components["index"])
     for index in (components["index"], exact):
         require_match(name, method.encoder, index)
     origin = Path(entry.origin).name
+    fixed = frozenset(changes)
     return Recipe(
-        method, components, declared, settings, differing, source, origin, exact, frozenset(changes), ",".join(swept)
+        method, components, declared, settings, differing, source, origin, exact, fixed, augmentations, ",".join(swept)
     )
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, fields, replace
 from itertools import product
 from typing import Any
 
-from cbirbench.api.config import OPTIONS, Config, Protocol, ProtocolSettings
+from cbirbench.api.config import NO_AUGMENTATION, OPTIONS, Config, Protocol, ProtocolSettings, checked
 from cbirbench.api.dataset import Dataset, Listing
 from cbirbench.api.errors import InputError, unknown
 from cbirbench.api.limits import MAX_RUNS
@@ -18,6 +18,7 @@ from cbirbench.data.split import Split
 from cbirbench.data.splits import default_repeats, is_by_image, make_split, split_names, validation_split
 from cbirbench.data.two_datasets import TwoListings
 from cbirbench.io.console import listed_briefly, log
+from cbirbench.registry.augmentations import Augmentations, source_of
 from cbirbench.registry.backbones import find_weights, is_from_a_file
 from cbirbench.registry.parameters import shown
 from cbirbench.registry.plugins import Registry
@@ -52,6 +53,7 @@ class BoardPlan:
     protocol: Protocol
     weights: Weights
     outside: list[OutsideMethod]
+    augmentations: Augmentations
     validation: "BoardPlan | None" = None  # where the trials of a tuning run
     others: Sequence[Weights] = ()  # further embeddings, which share all the rest
 
@@ -97,7 +99,9 @@ class BoardPlan:
             test_site=data.external.site_digest if data.external else "",
             split_version=split.version,
         )
-        local = [*self.local, "plugin"] if recipe.needs_a_file or is_from_a_file(self.weights) else self.local
+        augmentations = self.augmentations | recipe.augmentations
+        needs_a_file = recipe.needs_a_file or is_from_a_file(self.weights) or augmentations.needs_a_file
+        local = [*self.local, "plugin"] if needs_a_file else self.local
         description = Description(
             data.title,
             recipe.variant,
@@ -112,7 +116,7 @@ class BoardPlan:
             local,
             test_site=config.test_site or "",
         )
-        return RunSpec(inputs, description, recipe, task, data, split, self.weights, config.cutoffs)
+        return RunSpec(inputs, description, recipe, task, data, split, self.weights, config.cutoffs, augmentations)
 
     def _options(self, recipe: Recipe, bits: int | None) -> dict[str, Any]:
         """Those that make this one row again, on any machine."""
@@ -141,6 +145,7 @@ def checked_rows(config: Config, registry: Registry) -> list[tuple[Recipe, int |
     if not (config.methods or config.codes or config.label_free_codes):
         raise InputError("Name at least one method with --methods, or give --codes. `bench list` shows methods.")
     recipes = recipes_for(without_outside_settings(config), registry)
+    Augmentations.named_in(registry, config.augment or "")
     if config.rank_by not in rankable(config.cutoffs):
         raise unknown("metric to rank by", config.rank_by, rankable(config.cutoffs))
     rows = [(r, bits) for r in recipes for bits in (config.bits if r.method.encoder.uses_bits else [None])]
@@ -193,6 +198,8 @@ def plan_board(
     device, precision = chooser(given.device, given.precision)
     dataset, listing = listed or read_listing(given, registry, needs_images=given.needs_a_model)
     outside = outside_methods(given, listing)
+    augment = NO_AUGMENTATION if given.protocol == "frozen" else checked("augment", given.augment or dataset.augment)
+    augmentations = Augmentations.named_in(registry, augment)
     data, (weights, *others) = data_and_backbones(given, registry, dataset, listing)
     name = given.split or split_names(data)[0]
     splits = [
@@ -202,6 +209,7 @@ def plan_board(
         for repeat in range(given.repeats or default_repeats(data, name))
     ]
     protocol = _protocol(given, dataset, data, weights)
+    protocol = replace(protocol, augment=augmentations.spelling(augment), augment_source=source_of(registry, augment))
     settled: dict[str, Any] = {"dataset": dataset.title, "split": name, "repeats": len(splits), **protocol.settings}
     settled |= {"backbone": weights.backbone, "device": device, "precision": precision}
     if given.scored_on == "validation":
@@ -213,7 +221,8 @@ def plan_board(
         settled["test_dataset"] = listing.test_dataset.title
         is_local |= {"test_dataset": listing.test_dataset.private, "test_group_from": pattern_in(given.test_group_from)}
     local = [*(option for option in is_local if is_local[option]), *weights.local]
-    board = BoardPlan(replace(given, **settled), local, data, splits, protocol, weights, outside, others=others)
+    config = replace(given, **settled)
+    board = BoardPlan(config, local, data, splits, protocol, weights, outside, augmentations, others=others)
     _announce(board)
     if given.split is None and not data.external and is_by_image(data, "random"):
         log(f"Its published protocol puts each {data.group_unit} on both sides. For that, give --split random.")
@@ -239,9 +248,7 @@ def _protocol(config: Config, dataset: Dataset, data: PreparedDataset, weights: 
         value = getattr(config, setting.name)
         settings[setting.name] = getattr(dataset, setting.name, None) if value is None else value
     settings |= {"image_size": data.image_size, "readout": weights.readout}
-    if config.protocol == "frozen":
-        settings["augment"] = "none"
-    else:
+    if config.protocol != "frozen":
         settings["backbone_rate"] = weights.rate
     return Protocol(
         name=config.protocol,

@@ -147,7 +147,7 @@ def _reads_the_map(spec: RunSpec) -> bool:
 
 def _edited_meanwhile(spec: RunSpec, worker: Worker) -> Failure | None:
     """A run must not be stored under the source that was planned, if it may have imported another."""
-    sources = spec.recipe.source, spec.weights.architecture.code
+    sources = spec.recipe.source, spec.weights.architecture.code, spec.inputs.protocol.augment_source
     if file := next(filter(None, (edited_file(source, worker.in_another_process) for source in sources)), None):
         return Failure(
             f"{file} was edited after the command started, or another plugin has a module of that name and imports "

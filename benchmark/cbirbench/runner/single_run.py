@@ -69,7 +69,8 @@ def using(resources: Resources) -> Iterator[None]:
 def context_for(spec: RunSpec, resources: Resources, kind: type[RunContext] = RunContext) -> RunContext:
     device, inputs = torch.device(resources.device), spec.inputs
     clock = Stopwatch(device, hardware(device, resources.threads), resources.shared)
-    return kind(spec.task, inputs.protocol, inputs.repeat, spec.weights, inputs.precision, clock)
+    augmenter = spec.augmentations.augmenter
+    return kind(spec.task, inputs.protocol, inputs.repeat, spec.weights, inputs.precision, clock, augmenter=augmenter)
 
 
 def _execute(spec: RunSpec, resources: Resources, checkpoints: Path | None, report: Report) -> Outcome:
@@ -142,7 +143,10 @@ def _scored(
         _libraries(*spec.weights.architecture.plugin.libraries),
         datetime.now(UTC).isoformat(timespec="microseconds"),
         split.sides,
-        [TrainedStage(s.epochs, s.batch_size, s.learning_rate, s.augment, s.backbone_rate) for s in context.stages],
+        [
+            TrainedStage(s.epochs, s.batch_size, s.learning_rate, s.augment.name, s.backbone_rate)
+            for s in context.stages
+        ],
         context.gradient_norms,
     )
     arrays = RunArrays(split.train, split.database, split.queries, database_codes, query_codes)

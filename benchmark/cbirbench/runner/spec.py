@@ -9,6 +9,7 @@ from cbirbench.api.codes import Codes
 from cbirbench.api.task import Task
 from cbirbench.data.prepared import PreparedDataset
 from cbirbench.data.splits import Split
+from cbirbench.registry.augmentations import Augmentations
 from cbirbench.registry.recipes import Recipe
 from cbirbench.results.arrays import RunArrays
 from cbirbench.results.record import Description, Inputs, Record
@@ -28,6 +29,7 @@ class RunSpec:
     split: Split
     weights: Weights
     cutoffs: list[int]
+    augmentations: Augmentations
     codes: tuple[Codes, Codes] | None = None  # of the queries and the database, if they were made elsewhere
 
     @property

@@ -15,6 +15,7 @@ from cbirbench.api.images import Rows, View
 from cbirbench.api.loss import Loss, Trunk
 from cbirbench.api.task import Task
 from cbirbench.training import loading, loop
+from cbirbench.training.augmenting import Augmenter
 from cbirbench.training.backbone import CachedTrunk, TrainableTrunk, backbone_parameters
 from cbirbench.training.step import Stage
 from cbirbench.training.stopwatch import Stopwatch
@@ -30,6 +31,7 @@ class RunContext(Context):
     precision: str
     stopwatch: Stopwatch
     checkpoints: Path | None = None
+    augmenter: Callable[[str], Augmenter] = lambda names: Augmenter()  # a context that only encodes needs none
     report: Callable[[float], None] = lambda stages_done: None
     losses: list[list[float]] = field(default_factory=list)  # for each stage, the mean of each epoch
     gradient_norms: list[float] = field(default_factory=list)  # of the latest stage
@@ -58,6 +60,7 @@ class RunContext(Context):
         with self.stopwatch.paused():
             import_module("torch._dynamo")  # or the first optimiser of a process would be charged for it
         rate = float(self.protocol.learning_rate if learning_rate is None else learning_rate)
+        names = checked("augment", augment or self.protocol.augment)
         stage = Stage(
             network,
             loss,
@@ -69,7 +72,7 @@ class RunContext(Context):
             weight_decay,
             epochs=int(epochs or self.protocol.epochs),
             batch_size=min(int(batch_size or self.protocol.batch_size), len(labels)),
-            augment=checked("augment", augment or self.protocol.augment) if inputs.dtype == np.uint8 else "none",
+            augment=self.augmenter(names) if inputs.dtype == np.uint8 else Augmenter(),
             bf16=self.precision == "bf16",
             seed=(self.seed, len(self.stages)),
             protocol=self.protocol,

@@ -1,4 +1,4 @@
-"""Getting rows of inputs to a network: batches, augmentation and evaluation."""
+"""Getting rows of inputs to a network: batches and evaluation."""
 
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -66,18 +66,6 @@ def as_tensor(array: np.ndarray) -> Tensor:
 def as_input(batch: Tensor) -> Tensor:
     """`uint8` images become (B, channels, height, width) floats from 0 to 1. Features pass through."""
     return laid_out(batch.permute(0, 3, 1, 2)).float().div_(255) if batch.dtype == torch.uint8 else batch
-
-
-def augmented(images: Tensor, flips: Tensor, augment: str) -> Tensor:
-    """(B, side, side, channels) images. `flips` is (B, 3): flip left to right, flip upside down, transpose."""
-    if augment == "none":
-        return images
-    chosen = flips[:, :, None, None, None]
-    images = torch.where(chosen[:, 0], images.flip(2), images)
-    if augment == "flip-turn":
-        images = torch.where(chosen[:, 1], images.flip(1), images)
-        images = torch.where(chosen[:, 2], images.transpose(1, 2), images)
-    return images.contiguous()
 
 
 def epoch_batches(labels: np.ndarray, batch_size: int, rng: np.random.Generator) -> np.ndarray:

@@ -91,14 +91,14 @@ def _epoch(step: Step, update: Update, epoch: int, report: Report) -> float:
     else:
         batches = shuffled_batches(len(stage.labels), stage.batch_size, rng)
     done = (epoch + np.arange(len(batches), dtype=np.float32) / len(batches)) / stage.epochs
-    plan = [torch.from_numpy(a).to(step.device) for a in (batches, rng.random((*batches.shape, 3)) < 0.5, done)]
+    plan = [torch.from_numpy(a).to(step.device) for a in (batches, stage.augment.draw(rng, batches.shape), done)]
     stage.loss.start_epoch(step.embed)
     step.modules.train()
     values = []
-    for share, (indices, flips, progress) in zip(done.tolist(), zip(*plan, strict=True), strict=True):
+    for share, (indices, draws, progress) in zip(done.tolist(), zip(*plan, strict=True), strict=True):
         report(share)
         step.set_rates(share)
-        values.append(update(indices, flips, progress))
+        values.append(update(indices, draws, progress))
     losses = torch.stack(values).cpu().numpy()
     if not np.isfinite(losses).all():
         first = int(np.isfinite(losses).argmin())

@@ -15,8 +15,9 @@ from cbirbench.api.images import Rows
 from cbirbench.api.loss import Batch, Loss, Outputs, Scheduled
 from cbirbench.training import graphs
 from cbirbench.training.adam import CpuAdam
+from cbirbench.training.augmenting import Augmenter
 from cbirbench.training.backbone import backbone_parameters
-from cbirbench.training.loading import Loader, as_input, augmented, evaluated, move_to
+from cbirbench.training.loading import Loader, evaluated, move_to
 from cbirbench.training.withheld import withheld
 
 
@@ -32,24 +33,22 @@ class Stage:
     weight_decay: float
     epochs: int
     batch_size: int
-    augment: str
+    augment: Augmenter
     bf16: bool
     seed: tuple[int, ...]
     protocol: Protocol  # for the settings that no encoder can change
 
     def modules(self) -> nn.Module:
-        return nn.ModuleDict({"network": self.network, "loss": self.loss})
+        return nn.ModuleDict({"network": self.network, "loss": self.loss, "augment": self.augment})
 
     def label_tensor(self) -> Tensor:
         return torch.tensor(self.labels, dtype=torch.long if self.labels.ndim == 1 else None)
 
     def loss_of(
-        self, inputs: Tensor, masks: Tensor | None, labels: Tensor, indices: Tensor, flips: Tensor, progress: Tensor
+        self, inputs: Tensor, masks: Tensor | None, labels: Tensor, indices: Tensor, draws: Tensor, progress: Tensor
     ) -> Tensor:
         """The forward pass, from a batch of rows as they are stored."""
-        inputs = as_input(augmented(inputs, flips, self.augment))
-        if masks is not None:
-            masks = as_input(augmented(masks, flips, self.augment))
+        inputs, masks = self.augment(inputs, masks, draws)
         with torch.autocast(inputs.device.type, torch.bfloat16, enabled=self.bf16, cache_enabled=False):
             outputs = self.network(inputs)
         return self.loss(in_float32(outputs), Batch(labels, indices, progress, self.loss.task.classes, masks))
@@ -92,12 +91,12 @@ class Step:
                 rate *= progress / warmup
             group["lr"] = tensor.fill_(rate) if self.as_graph else rate
 
-    def __call__(self, indices: Tensor, flips: Tensor, progress: Tensor) -> Tensor:
+    def __call__(self, indices: Tensor, draws: Tensor, progress: Tensor) -> Tensor:
         for module in self.scheduled:
             module.progress.copy_(progress)
         masks, labels = None if self.masks is None else self.masks[indices], self.labels[indices]
         with nullcontext(labels) if self.uses_labels else withheld(labels) as shown:
-            value = self.stage.loss_of(self.inputs[indices], masks, shown, indices, flips, progress)
+            value = self.stage.loss_of(self.inputs[indices], masks, shown, indices, draws, progress)
         if not isinstance(value, Tensor) or value.numel() != 1 or not value.requires_grad:
             raise RunError(f"the {self.stage.loss.name} loss must return one number that has a gradient")
         adam = self.cpu_adam or self.optimiser
