@@ -33,6 +33,7 @@ from .api.images import View as View
 from .api.index import Index as Index
 from .api.limits import MAX_IMAGES as MAX_IMAGES
 from .api.loss import Batch as Batch
+from .api.loss import Epoch as Epoch
 from .api.loss import Loss as Loss
 from .api.loss import Outputs as Outputs
 from .api.method import Method as Method

@@ -113,7 +113,7 @@ class TwoStages(DeepEncoder):
 def test_each_stage_is_recorded_as_it_was_trained(small, tmp_path):
     cbirbench.run([Method("mine", TwoStages, DSH, settings={"learning_rate": 2e-5})], **small)
     (record,) = Store(tmp_path / "results").records()
-    assert [tuple(vars(stage).values()) for stage in record.stages] == [
+    assert [tuple(vars(stage).values())[:5] for stage in record.stages] == [
         (5, 42, 0.01, "flip-turn", None),
         (2, 16, 2e-5, "none", None),
     ]

@@ -20,6 +20,9 @@ class Param:
     choices: tuple[str, ...] = ()
     tune: tuple[float, float] | None = None
     part: str | None = None
+    optional: bool = False
+    """It is left out of a run's parameters while at its default, so that adding it changes no stored key.
+    If a part has a parameter of the same name, the name is the part's."""
 
     def __get__(self, component: Any, owner: type) -> Any:
         if not callable(self.default):

@@ -17,10 +17,13 @@ from cbirbench.api.task import Task
 
 if TYPE_CHECKING:
     from torch import Tensor, nn
+    from torch.optim import Optimizer
 
     from cbirbench.api.loss import Loss, Trunk
 
 Role = Literal["query", "database"]
+type MakeOptimiser = Callable[[list[dict[str, Any]]], Optimizer]
+"""Takes torch's parameter groups, each with `params`, `lr`, `weight_decay` and a `name`: head, backbone or loss."""
 
 
 class Context(ABC):
@@ -44,7 +47,10 @@ class Context(ABC):
         *,
         masks: Rows | np.ndarray | None = None,
         learning_rate: float | None = None,
+        backbone_rate_scale: float = 1.0,
         weight_decay: float = 0.0,
+        warmup: float = 0.0,
+        optimiser: str | MakeOptimiser = "adam",
         epochs: int | None = None,
         batch_size: int | None = None,
         augment: str | None = None,
@@ -52,6 +58,8 @@ class Context(ABC):
         """Train one stage. The network returns `Outputs`, or a tensor that stands for all three of them.
 
         `uint8` inputs are images: the network gets them augmented, as (B, channels, height, width) from 0 to 1.
+        `backbone_rate_scale` multiplies the backbone's usual rate. The longer of `warmup` and the protocol's is used.
+        `optimiser` is adam, adamw, sgd or a function that makes one.
         `epochs`, `batch_size` and `augment` are for helper stages; the one that makes the codes keeps the protocol's.
         """
 

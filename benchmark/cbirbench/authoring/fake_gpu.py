@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch._subclasses.fake_tensor import DataDependentOutputException, DynamicOutputShapeException, FakeTensorMode
@@ -77,9 +78,9 @@ class FakeGpuContext(RunContext):
     """Takes one step of each stage on the fake GPU, in place of training it."""
 
     def run_stage(self, stage: Stage) -> None:
-        size, modules = stage.batch_size, stage.modules()
-        inputs, labels = as_tensor(stage.inputs[:size]), stage.label_tensor()[:size]
-        masks = None if stage.masks is None else as_tensor(stage.masks[:size])
+        rows, modules = np.tile(np.arange(stage.batch_size), stage.views), stage.modules()
+        size, inputs, labels = len(rows), as_tensor(stage.inputs[rows]), stage.label_tensor()[rows]
+        masks = None if stage.masks is None else as_tensor(stage.masks[rows])
 
         def embed() -> Outputs:
             return in_float32(stage.network(as_input(fake(inputs).new_empty(stage.inputs.shape))))

@@ -33,7 +33,7 @@ def _board(registry: Registry, dataset: type[Sample], protocol: str) -> BoardPla
 
 def _outcome(spec: RunSpec) -> Outcome:
     with quietly():
-        outcome = execute(spec, _RESOURCES, None, lambda share: None)
+        outcome = execute(spec, _RESOURCES, None, lambda share, loss: None)
     if isinstance(outcome, Failure):
         raise RunError(outcome.reason)
     return outcome
@@ -53,11 +53,13 @@ def _same_codes(one: Outcome, other: Outcome) -> bool:
 def method_checks(registry: Registry, name: str) -> Checks:
     @cache
     def specs(protocol: str, dataset: type[Sample] = Sample) -> list[RunSpec]:
-        """At the first two lengths that it takes."""
+        """At the first two lengths that it takes. A method that declines `frozen` is checked under `finetune`."""
         recipe, board = resolve(registry, name), _board(registry, dataset, protocol)
         wanted = [board.spec(recipe, bits, 0) for bits in (_BITS if recipe.method.encoder.uses_bits else [None])]
         if taken := [spec for spec in wanted if not recipe.declines(spec.task)]:
             return taken[:2]
+        if protocol == "frozen":
+            return specs("finetune") if dataset is Sample else specs("finetune", dataset)
         raise InputError(f"it declines the sample data, so it cannot be checked: {recipe.declines(wanted[0].task)}")
 
     outcome = cache(_outcome)

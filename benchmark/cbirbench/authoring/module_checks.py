@@ -1,5 +1,6 @@
 """The contracts of losses, attention blocks and hash layers."""
 
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -12,11 +13,19 @@ from cbirbench.authoring import fake_gpu
 from cbirbench.authoring.fake_gpu import fake
 from cbirbench.authoring.verdicts import Checks, require
 from cbirbench.training.backbone import TrainableTrunk
+from cbirbench.training.context import views_of
 from cbirbench.training.seeding import own_randomness, seed_everything
+from cbirbench.training.terms import total_and_terms
 
 _IMAGES, _BITS, _CLASSES, _FEATURES = 12, 256, 4, 32
 _MIXED = torch.arange(_IMAGES) % _CLASSES
 _NAN_ADVICE = "Look for log(0), sqrt(0), exp of a large value, or a mean over no pairs (see cbirbench.nn.masked_mean)"
+
+
+def _batch(loss: Loss, labels: Tensor) -> Batch:
+    views = views_of(loss)
+    rows = torch.arange(_IMAGES).repeat(views)
+    return Batch(labels[rows], rows, torch.tensor(0.5), _CLASSES, views=views)
 
 
 def _run_loss(kind: type[Loss], outputs: str, labels: Tensor, half: bool = False) -> tuple[Tensor, list[Tensor]]:
@@ -24,17 +33,19 @@ def _run_loss(kind: type[Loss], outputs: str, labels: Tensor, half: bool = False
     with own_randomness():
         seed_everything(0)
         task = Task(_BITS, _CLASSES, 300, _FEATURES, multi_label=labels.ndim == 2)
-        loss, z = kind(task), torch.randn(_IMAGES, _BITS)
+        loss = kind(task)
+        batch = _batch(loss, labels)
+        rows = len(batch.indices)
+        z = torch.randn(rows, _BITS)
         if outputs == "extreme":
-            z = z[:1].sign() * torch.tensor([1, 1, -1] * (_IMAGES // 3))[:, None]
+            z = z[:1].sign() * torch.tensor([1, 1, -1] * (rows // 3))[:, None]
         elif outputs == "zero":
             z = torch.zeros_like(z)
-        z, features = z.requires_grad_(), torch.randn(_IMAGES, _FEATURES, requires_grad=True)
+        z, features = z.requires_grad_(), torch.randn(rows, _FEATURES, requires_grad=True)
         everything = torch.randn(task.train_size, _BITS)
         loss.start_epoch(lambda: Outputs(torch.randn(task.train_size, _FEATURES), everything, everything))
         with torch.autocast("cpu", torch.bfloat16, enabled=half):
-            value = loss(Outputs(features, z, z), Batch(labels, torch.arange(_IMAGES), torch.tensor(0.5), _CLASSES))
-    require(isinstance(value, Tensor) and value.numel() == 1, "forward must return one number: take a .mean()")
+            value, _ = total_and_terms(loss(Outputs(features, z, z), batch), loss)
     require(value.isfinite().all(), f"the loss is {'NaN' if value.isnan().all() else 'infinite'}. {_NAN_ADVICE}")
     require(value.requires_grad, "the loss has no gradient. Avoid .detach(), .item(), NumPy and torch.tensor(...)")
     gradients = [g for g in torch.autograd.grad(value, [z, features], allow_unused=True) if g is not None]
@@ -46,13 +57,15 @@ def _on_a_fake_gpu(kind: type[Loss]) -> None:
     task = Task(_BITS, _CLASSES, 300, _FEATURES)
     with own_randomness():
         loss = kind(task)
+    batch = _batch(loss, _MIXED)
 
     def outputs(count: int) -> Outputs:
         return Outputs(*(fake(torch.empty(count, width)) for width in (_FEATURES, _BITS, _BITS)))
 
     with fake_gpu.on_fake_gpu(loss):
         fake_gpu.start_fake_epoch(loss, lambda: outputs(task.train_size))
-        loss(outputs(_IMAGES), Batch(fake(_MIXED), fake(_MIXED), fake(torch.empty(())), _CLASSES))
+        on_gpu = replace(batch, labels=fake(batch.labels), indices=fake(batch.indices), progress=fake(batch.progress))
+        loss(outputs(len(batch.indices)), on_gpu)
 
 
 def loss_checks(kind: type[Loss]) -> Checks:

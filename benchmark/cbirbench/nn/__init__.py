@@ -4,6 +4,7 @@ from cbirbench.api.loss import Scheduled, Trunk
 from cbirbench.nn.binary import quantisation, sign
 from cbirbench.nn.class_codes import ClassCodeLoss
 from cbirbench.nn.deep import DeepEncoder
+from cbirbench.nn.embedding import EmbeddingEncoder
 from cbirbench.nn.layers import Attention, ChannelConvolution, HashLayer
 from cbirbench.nn.pairs import cosines, masked_mean, off_diagonal, pair_likelihood, squared_distances
 from cbirbench.nn.portable import average_pool, laid_out
@@ -17,6 +18,7 @@ __all__ = [
     "ChannelConvolution",
     "ClassCodeLoss",
     "DeepEncoder",
+    "EmbeddingEncoder",
     "HashLayer",
     "QuadrupletLoss",
     "Scheduled",

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import torch
@@ -60,9 +61,16 @@ class DeepEncoder(Encoder):
     batch_norm = param(True, "batch norm on z")
     dropout = param(0.0, "dropout after the hidden layer", low=0, high=0.99)
     learning_rate = param(
-        lambda task: task.learning_rate, "Adam's first rate; the protocol's by default", low=0, tune=(1e-4, 1e-2)
+        lambda task: task.learning_rate, "the head's first rate; the protocol's by default", low=0, tune=(1e-4, 1e-2)
     )
-    weight_decay = param(0.0, "Adam's weight decay", low=0)
+    backbone_rate_scale = param(1.0, "multiplies the backbone's usual rate", low=0, optional=True)
+    weight_decay = param(0.0, "the optimiser's weight decay", low=0)
+    warmup = param(0.0, "the share of training over which the rates rise from 0", low=0, high=1, optional=True)
+    optimiser = param("adam", "sgd has a momentum of 0.9", choices=("adam", "adamw", "sgd"), optional=True)
+
+    def make_optimiser(self, groups: list[dict[str, Any]]) -> torch.optim.Optimizer:
+        """Define it to train with any other optimiser. The groups are named head, backbone and loss."""
+        raise NotImplementedError
 
     def output_size(self, task: Task) -> int:
         return task.bits
@@ -71,6 +79,11 @@ class DeepEncoder(Encoder):
     def loss_task(cls, task: Task) -> Task:
         size = cls().output_size(task)
         return replace(task, bits=task.bits or size, feature_dim=cls.hidden, output_size=size)
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        if "make_optimiser" in vars(cls) and "optimiser" not in vars(cls):
+            cls.optimiser = "its own"  # no longer a parameter, so a choice that would be ignored is refused
 
     def build(self, context: Context) -> None:
         self.context = context
@@ -86,13 +99,17 @@ class DeepEncoder(Encoder):
     def fit(self, train: TrainingImages, context: Context) -> None:
         self.build(context)
         self.trained_loss = self.loss(self.loss_task(context.task))
+        has_own_optimiser = type(self).make_optimiser is not DeepEncoder.make_optimiser
         context.train(
             self.network,
             self.trained_loss,
             self.network.trunk.inputs(train),
             train.labels,
             learning_rate=self.learning_rate,
+            backbone_rate_scale=self.backbone_rate_scale,
             weight_decay=self.weight_decay,
+            warmup=self.warmup,
+            optimiser=self.make_optimiser if has_own_optimiser else self.optimiser,
         )
 
     def outputs(self, images: Images, which: str = "z") -> np.ndarray:

@@ -52,6 +52,9 @@ class Recipe:
         values: dict[str, Value] = {"index": self.settings["index"]}
         for component, its_task in self._components_and_tasks(task):
             values |= self._values(component, its_task)
+        for name, param in self.declared.items():
+            if param.optional and values[name] == param.default:
+                del values[name]
         return dict(sorted(values.items()))
 
     def configure(self, task: Task) -> tuple[type[Encoder], type[Index]]:
@@ -90,16 +93,22 @@ class Recipe:
         return found
 
     def _values(self, component: type[Component], task: Task) -> dict[str, Any]:
-        values = {name: self.settings.get(name, param.default) for name, param in component.declared().items()}
+        values = {name: self.settings.get(name, param.default) for name, param in self._own(component).items()}
         return {name: float(value(task)) if callable(value) else value for name, value in values.items()}
 
     def _configured(self, component: type[Component], values: Mapping[str, Value]) -> Any:
         return component.configured(
             **{
                 name: self._configured(self.components[name], values) if param.part else values[name]
-                for name, param in component.declared().items()
+                for name, param in self._own(component).items()
+                if name in values
             }
         )
+
+    def _own(self, component: type[Component]) -> dict[str, Param]:
+        """Its parameters, but for optional ones whose name another component has taken."""
+        declared = component.declared().items()
+        return {name: param for name, param in declared if not param.optional or self.declared[name].optional}
 
     def _configured_components(self, task: Task) -> list[tuple[type[Component], Task]]:
         values = self.parameters(task)
@@ -124,7 +133,9 @@ def resolve(
     waiting.append((f"the {method.encoder.name} encoder", method.encoder.declared()))
     for owner, parameters in waiting:
         for key, param in parameters.items():
-            if key in declared:
+            if key in declared and param.optional:
+                continue
+            if key in declared and not declared[key].optional:
                 raise InputError(f"In {name}, {owners[key]} and {owner} both have a parameter '{key}'. Rename one.")
             declared[key], owners[key] = param, owner
             if param.part:

@@ -141,6 +141,11 @@ class TrainedStage:
     learning_rate: float
     augment: str
     backbone_rate: float | None = None  # if it trained the backbone, and at another rate than the rest
+    loss_rate: float | None = None  # likewise, of the loss's own parameters
+    warmup: float | None = None  # if it was longer than the protocol's
+    optimiser: str = "adam"  # or adamw, sgd, or "own"
+    views: int = 1
+    sampler: str = "protocol"  # or "own", or "passed over" if it needed labels that the loss does not read
 
 
 @dataclass(frozen=True)
@@ -178,6 +183,7 @@ class Record:
     gradient_norms: list[float] = field(default_factory=list)  # at the end of each epoch of the last stage
     codes: tuple[BinaryCodes, BinaryCodes] | None = None  # of the queries and the database, if they are published
     format: int = FORMAT
+    terms: dict[str, list[float]] = field(default_factory=dict)  # the last stage's named terms, in each epoch
 
     @property
     def label(self) -> str:

@@ -62,6 +62,7 @@ class GridProgress(Progress):
     def running(self, spec: RunSpec) -> Iterator[Report]:
         bar = self.add_task(self.name(spec), total=1, left="")
         kind, weight, reached = _kind(spec), _weight(spec), 0.0
+        latest_loss = ""
         since: float | None = None  # timed from the first step, so start-up and work done earlier do not count
 
         def advance(share: float) -> None:
@@ -70,13 +71,16 @@ class GridProgress(Progress):
             self.estimate.advance(kind, (share - reached) * weight, None if since is None else now - since)
             reached, since = share, now
 
-        def report(share: float) -> None:
+        def report(share: float, loss: float | None) -> None:
+            nonlocal latest_loss
             with self.lock:
                 advance(share)
+                if loss is not None:
+                    latest_loss = f"loss {loss:.4g}"
                 if monotonic() - self.last_drawn > _REDRAW_SECONDS:
                     self.last_drawn = monotonic()
-                    self.update(bar, completed=share)
-                    self._show(f"{self.name(spec)}: {share:.0%}")
+                    self.update(bar, completed=share, left=latest_loss)
+                    self._show(", ".join(filter(None, (f"{self.name(spec)}: {share:.0%}", latest_loss))))
 
         try:
             yield report

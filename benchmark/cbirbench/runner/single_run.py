@@ -20,13 +20,15 @@ from cbirbench.api.failures import explain
 from cbirbench.api.images import Images
 from cbirbench.api.task import Task
 from cbirbench.results.arrays import RunArrays
-from cbirbench.results.record import Health, Record, Timings, TrainedStage
+from cbirbench.results.record import Health, Record, Timings
 from cbirbench.runner.evaluation import as_scores, evaluate_codes, evaluate_inspection
 from cbirbench.runner.spec import Failure, Outcome, Report, Resources, RunSpec
+from cbirbench.runner.stages import trained_stages
 from cbirbench.scoring.health import code_health
 from cbirbench.scoring.metrics import Evaluation
 from cbirbench.scoring.packing import sign_codes
 from cbirbench.scoring.threads import limit_threads
+from cbirbench.training.checkpoints import History
 from cbirbench.training.context import RunContext
 from cbirbench.training.devices import exact_float32, hardware, torch_threads
 from cbirbench.training.images import subset, training_subset, without_labels
@@ -78,7 +80,7 @@ def _execute(spec: RunSpec, resources: Resources, checkpoints: Path | None, repo
     encoder_class = spec.recipe.configure(spec.task)[0]
     context = context_for(spec, resources)
     context.checkpoints, clock = checkpoints, context.stopwatch
-    context.report = lambda stages: report(min(1.0, stages / max(1, encoder_class.stages)))
+    context.report = lambda stages, loss: report(min(1.0, stages / max(1, encoder_class.stages)), loss)
     # Rows sorted by id are sorted by class, which an encoder must not be able to read.
     shuffle = seed_everything(inputs.repeat).permutation
     train_rows, database_rows, query_rows = map(shuffle, (split.fitted_on, split.database, split.queries))
@@ -132,6 +134,7 @@ def _scored(
     inspect(evaluation)
 
     seconds = *train_and_encode_seconds, index_seconds, search_seconds
+    last = context.histories[-1] if context.histories else History()
     record = Record(
         inputs,
         spec.task,
@@ -139,15 +142,13 @@ def _scored(
         as_scores(spec, evaluation),
         Health(database_codes.bytes_per_image, *code_health(database_codes, data.labels[split.database])),
         Timings(*seconds, clock.hardware, resources.threads, clock.shared),
-        context.losses,
+        [history.losses for history in context.histories],
         _libraries(*spec.weights.architecture.plugin.libraries),
         datetime.now(UTC).isoformat(timespec="microseconds"),
         split.sides,
-        [
-            TrainedStage(s.epochs, s.batch_size, s.learning_rate, s.augment.name, s.backbone_rate)
-            for s in context.stages
-        ],
-        context.gradient_norms,
+        trained_stages(context),
+        last.gradient_norms,
+        terms=last.terms,
     )
     arrays = RunArrays(split.train, split.database, split.queries, database_codes, query_codes)
     return Outcome(record, arrays, {})

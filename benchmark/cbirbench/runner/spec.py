@@ -15,8 +15,8 @@ from cbirbench.results.arrays import RunArrays
 from cbirbench.results.record import Description, Inputs, Record
 from cbirbench.training.weights import Weights
 
-Report = Callable[[float], None]
-"""Takes the share of a run that is done."""
+Report = Callable[[float, float | None], None]
+"""Takes the share of a run that is done, and the loss if it has just been read."""
 
 
 @dataclass(frozen=True, eq=False)

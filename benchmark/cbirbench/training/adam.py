@@ -16,7 +16,7 @@ _ONE = torch.ones(())
 class CpuAdam:
     """Takes the steps of a fused `torch.optim.Adam`, which keeps the rates and the state."""
 
-    def __init__(self, optimiser: torch.optim.Adam) -> None:
+    def __init__(self, optimiser: torch.optim.Optimizer) -> None:
         self.optimiser = optimiser
         self.halves: dict[Tensor, HalfWeight] = {}
 

@@ -9,15 +9,16 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from cbirbench.api.config import Protocol
+from cbirbench.api.encoder import MakeOptimiser
 from cbirbench.api.errors import RunError
 from cbirbench.api.images import Rows
 from cbirbench.api.loss import Batch, Loss, Outputs, Scheduled
 from cbirbench.training import graphs
 from cbirbench.training.adam import CpuAdam
 from cbirbench.training.augmenting import Augmenter
-from cbirbench.training.backbone import backbone_parameters
 from cbirbench.training.loading import Loader, evaluated, move_to
+from cbirbench.training.optimisers import Rates, make_optimiser
+from cbirbench.training.terms import total_and_terms
 from cbirbench.training.withheld import withheld
 
 
@@ -28,15 +29,15 @@ class Stage:
     inputs: Rows | np.ndarray
     labels: np.ndarray
     masks: Rows | np.ndarray | None
-    learning_rate: float
-    backbone_rate: float | None  # None if the network has no backbone, or it learns at the same rate as the rest
-    weight_decay: float
+    rates: Rates
+    warmup: float
+    optimiser: str | MakeOptimiser
     epochs: int
-    batch_size: int
+    batch_size: int  # in images, each of which gives a row for each view
+    views: int
     augment: Augmenter
     bf16: bool
     seed: tuple[int, ...]
-    protocol: Protocol  # for the settings that no encoder can change
 
     def modules(self) -> nn.Module:
         return nn.ModuleDict({"network": self.network, "loss": self.loss, "augment": self.augment})
@@ -46,12 +47,13 @@ class Stage:
 
     def loss_of(
         self, inputs: Tensor, masks: Tensor | None, labels: Tensor, indices: Tensor, draws: Tensor, progress: Tensor
-    ) -> Tensor:
-        """The forward pass, from a batch of rows as they are stored."""
+    ) -> tuple[Tensor, dict[str, Tensor]]:
+        """The forward pass, from a batch of rows as they are stored, to the loss and any named terms."""
         inputs, masks = self.augment(inputs, masks, draws)
         with torch.autocast(inputs.device.type, torch.bfloat16, enabled=self.bf16, cache_enabled=False):
             outputs = self.network(inputs)
-        return self.loss(in_float32(outputs), Batch(labels, indices, progress, self.loss.task.classes, masks))
+        batch = Batch(labels, indices, progress, self.loss.task.classes, masks, self.views)
+        return total_and_terms(self.loss(in_float32(outputs), batch), self.loss)
 
 
 class Step:
@@ -66,25 +68,22 @@ class Step:
         self.labels = stage.label_tensor().to(device)
         self.uses_labels = False
         resident = all(feed.resident is not None for feed in (self.inputs, self.masks) if feed is not None)
-        self.as_graph = resident and graphs.may_replay(self.modules, device)
-        groups = self._parameter_groups()
-        self.first_rates = [group["lr"] for group in groups]
-        self.graph_rates = [torch.zeros((), device=device) for _ in groups]
-        self.optimiser = torch.optim.Adam(groups, weight_decay=stage.weight_decay, fused=True, capturable=self.as_graph)
-        self.cpu_adam = CpuAdam(self.optimiser) if device.type == "cpu" else None
+        self.as_graph = resident and stage.optimiser == "adam" and graphs.may_replay(self.modules, device)
+        self.start_afresh()
 
-    def _parameter_groups(self) -> list[dict[str, Any]]:
-        stage = self.stage
-        if stage.backbone_rate is None:
-            return [{"params": list(self.modules.parameters()), "lr": stage.learning_rate}]
-        backbone = backbone_parameters(stage.network)
-        taken = set(backbone)
-        rest = [parameter for parameter in self.modules.parameters() if parameter not in taken]
-        return [{"params": rest, "lr": stage.learning_rate}, {"params": backbone, "lr": stage.backbone_rate}]
+    def start_afresh(self) -> None:
+        """With a new optimiser, and no memory of what the loss has returned."""
+        stage, device = self.stage, self.device
+        self.term_names: list[str] | None = None
+        self.optimiser = make_optimiser(stage.optimiser, stage.network, stage.loss, stage.rates, self.as_graph)
+        groups = self.optimiser.param_groups
+        self.first_rates = [float(group["lr"]) for group in groups]
+        self.graph_rates = [torch.zeros((), device=device) for _ in groups]
+        self.cpu_adam = CpuAdam(self.optimiser) if device.type == "cpu" and stage.optimiser == "adam" else None
 
     def set_rates(self, progress: float) -> None:
         """Cosine decay, after any warm-up. A graph can see a change of rate only through a tensor."""
-        warmup = self.stage.protocol.warmup
+        warmup = self.stage.warmup
         for group, first, tensor in zip(self.optimiser.param_groups, self.first_rates, self.graph_rates, strict=True):
             rate = first * (1 + math.cos(math.pi * progress)) / 2
             if progress < warmup:
@@ -92,18 +91,32 @@ class Step:
             group["lr"] = tensor.fill_(rate) if self.as_graph else rate
 
     def __call__(self, indices: Tensor, draws: Tensor, progress: Tensor) -> Tensor:
+        """Gives the loss as a scalar or, if it has named terms, a vector of the loss and then each of those."""
         for module in self.scheduled:
             module.progress.copy_(progress)
         masks, labels = None if self.masks is None else self.masks[indices], self.labels[indices]
         with nullcontext(labels) if self.uses_labels else withheld(labels) as shown:
-            value = self.stage.loss_of(self.inputs[indices], masks, shown, indices, draws, progress)
-        if not isinstance(value, Tensor) or value.numel() != 1 or not value.requires_grad:
+            value, terms = self.stage.loss_of(self.inputs[indices], masks, shown, indices, draws, progress)
+        if not value.requires_grad:
             raise RunError(f"the {self.stage.loss.name} loss must return one number that has a gradient")
-        adam = self.cpu_adam or self.optimiser
-        adam.zero_grad()
+        names = self._same_names(terms)
+        optimiser = self.cpu_adam or self.optimiser
+        optimiser.zero_grad()
         value.backward()
-        adam.step()
-        return value.detach().reshape(())
+        optimiser.step()
+        if not names:
+            return value.detach()
+        return torch.stack([term.detach().to(value) for term in (value, *(terms[name] for name in names))])
+
+    def _same_names(self, terms: dict[str, Tensor]) -> list[str]:
+        if self.term_names is None:
+            self.term_names = list(terms)
+        if terms.keys() != set(self.term_names):
+            raise RunError(
+                f"the {self.stage.loss.name} loss gave the terms {list(terms)} after {self.term_names}. Give the "
+                "same ones at every step, and multiply one by 0 where it does not apply"
+            )
+        return self.term_names
 
     def gradient_norm(self) -> float:
         """Over all of the network's parameters, at the latest update."""

@@ -21,6 +21,7 @@ from cbirbench.training.devices import choose
 _REPORT_SECONDS = 0.1
 _parent: Connection  # in a worker process, where its progress goes
 _last_report = 0.0
+_unsent_loss: float | None = None
 
 
 class Worker:
@@ -63,8 +64,8 @@ class ProcessWorker(Worker):
         try:
             future = self._pool.submit(Worker(self.resources).execute, spec, checkpoints, _report_to_parent)
             future.add_done_callback(lambda _: self._sender.send(None))  # ends the loop below
-            while (share := self._receiver.recv()) is not None:
-                report(share)
+            while (progress := self._receiver.recv()) is not None:
+                report(*progress)
             return future.result()
         except BrokenExecutor as error:
             self._new_pool()
@@ -90,11 +91,13 @@ def _exit_with_parent() -> None:
     os._exit(1)
 
 
-def _report_to_parent(share: float) -> None:
-    global _last_report
+def _report_to_parent(share: float, loss: float | None) -> None:
+    global _last_report, _unsent_loss
+    if loss is not None:
+        _unsent_loss = loss
     if monotonic() - _last_report > _REPORT_SECONDS:
-        _last_report = monotonic()
-        _parent.send(share)
+        _parent.send((share, _unsent_loss))
+        _last_report, _unsent_loss = monotonic(), None
 
 
 class Executor:

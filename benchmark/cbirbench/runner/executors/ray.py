@@ -81,7 +81,7 @@ def _execute(request: bytes, source: Any) -> Outcome | Failure:
     if spec.codes is None:
         spec.weights.keep(partial(_copy, source, weights))
     shared = resources.device == "cpu" and resources.threads < cores()
-    outcome = execute(spec, replace(resources, shared=shared), None, lambda _: None)
+    outcome = execute(spec, replace(resources, shared=shared), None, lambda share, loss: None)
     # The files of this node cannot be read from any other.
     return replace(outcome, arrays=outcome.arrays.in_memory()) if isinstance(outcome, Outcome) else outcome
 
@@ -98,13 +98,13 @@ class RayWorker(Worker):
     def execute(self, spec: RunSpec, checkpoints: Path, report: Report) -> Outcome | Failure:
         needs = {"num_cpus": self.resources.threads, "num_gpus": int(self.resources.device != "cpu")}
         request = cloudpickle.dumps((spec, self.resources, spec.weights.file))
-        report(0.0)
+        report(0.0, None)
         task = _execute.options(**needs).remote(request, self.source)
         while not ray.wait([task], timeout=0.2)[0]:
             if self.stopped:
                 ray.cancel(task, force=True)
                 return Failure("it was interrupted")
-        report(1.0)
+        report(1.0, None)
         try:
             return ray.get(task)
         except ray.exceptions.RayError as error:
