@@ -4,6 +4,7 @@ from .api.backbone import Backbone as Backbone
 from .api.backbone import Features as Features
 from .api.codes import BinaryCodes as BinaryCodes
 from .api.codes import Codes as Codes
+from .api.codes import PairedCodes as PairedCodes
 from .api.codes import QuantisedCodes as QuantisedCodes
 from .api.codes import RealCodes as RealCodes
 from .api.component import param as param
@@ -61,9 +62,12 @@ from .reports.differences import compare as compare
 from .runner.run import run as run
 from .runner.split_export import splits as splits
 from .scoring.aligned import aligned_copy as aligned_copy
+from .scoring.asymmetric import AsymmetricIndex as AsymmetricIndex
 from .scoring.exact import ExactIndex as ExactIndex
 from .scoring.exact import HammingIndex as HammingIndex
 from .scoring.packing import pack as pack
+from .scoring.packing import pair as pair
 from .scoring.packing import sign_codes as sign_codes
+from .scoring.rescoring import RescoringIndex as RescoringIndex
 from .scoring.threads import in_parallel as in_parallel
 from .search.retriever import load as load

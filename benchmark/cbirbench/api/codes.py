@@ -1,6 +1,6 @@
 """What an encoder makes of images: one row an image."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, ClassVar, Self
@@ -24,6 +24,10 @@ class Codes:
     def __getitem__(self, rows: Any) -> Self:
         """The codes of some rows: a slice, an array of row numbers or a mask."""
         return replace(self, values=np.atleast_2d(self.values[rows]))
+
+    def followed_by(self, others: Sequence[Self]) -> Self:
+        """These rows, and then those of more codes of the same kind and length."""
+        return replace(self, values=np.concatenate([codes.values for codes in (self, *others)]))
 
     def blocks(self, rows: slice = slice(None)) -> Iterator[tuple[slice, np.ndarray]]:
         """A range of rows, a few thousand at a time: each block's place, and its values."""
@@ -62,6 +66,28 @@ class BinaryCodes(Codes):
         """A boolean array with one column a bit."""
         octets = np.ascontiguousarray(self.values).view(np.uint8)
         return np.unpackbits(octets, axis=1, count=self.bits, bitorder="little").view(bool)
+
+
+@dataclass(frozen=True, eq=False)
+class PairedCodes(BinaryCodes):
+    """Bits, with a `float32` vector beside each row. Both are stored, so both count. `pair` makes them."""
+
+    vectors: np.ndarray
+    kind: ClassVar[str] = "paired"
+
+    def __getitem__(self, rows: Any) -> Self:
+        return replace(super().__getitem__(rows), vectors=np.atleast_2d(self.vectors[rows]))
+
+    def followed_by(self, others: Sequence[Self]) -> Self:
+        vectors = np.concatenate([codes.vectors for codes in (self, *others)])
+        return replace(super().followed_by(others), vectors=vectors)
+
+    @property
+    def bytes_per_image(self) -> int:
+        return super().bytes_per_image + self.vectors.shape[1] * self.vectors.itemsize
+
+    def without_vectors(self) -> BinaryCodes:
+        return BinaryCodes(self.values, self.bits)
 
 
 @dataclass(frozen=True, eq=False)

@@ -13,9 +13,11 @@ class Index(Component, ABC):
 
     kind = "index"
     takes: ClassVar[tuple[str, ...]] = ("real",)
-    """The kinds of codes that it takes: binary, real or quantised."""
+    """The kinds of codes that it takes: binary, real, quantised or paired."""
     approximates: ClassVar[str] = ""
     """For an approximate index: the name of the exact index that its recall is measured against."""
+    rescore_with: str = "outputs"
+    """For an index of paired codes: whether their vectors are the encoder's real `outputs`, or its `features`."""
 
     @classmethod
     def accepts(cls, queries: str, database: str) -> bool:

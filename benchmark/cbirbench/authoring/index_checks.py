@@ -6,28 +6,33 @@ import numpy as np
 
 from cbirbench.api.codes import Codes, QuantisedCodes, RealCodes
 from cbirbench.authoring.verdicts import Checks, require
+from cbirbench.registry.index_codes import wants_pairs, wants_real_queries
 from cbirbench.registry.plugins import Registry
 from cbirbench.registry.recipes import exact_index_for
 from cbirbench.scoring.approximate import checked_search
 from cbirbench.scoring.exact import ExactIndex, HammingIndex
-from cbirbench.scoring.packing import sign_codes
+from cbirbench.scoring.packing import pair, sign_codes
 from cbirbench.scoring.rankings import checked_distances
 
 _ROWS, _QUERIES, _WIDTH = 3000, 40, 48
 
 
-def _codes(takes: tuple[str, ...]) -> tuple[Codes, Codes]:
+def _codes(index: Any) -> tuple[Codes, Codes]:
     rng = np.random.default_rng(0)
     queries, database = rng.normal(size=(_QUERIES, _WIDTH)), rng.normal(size=(_ROWS, _WIDTH))
-    if "quantised" in takes:
+    if "quantised" in index.takes:
         choices = rng.integers(256, size=(_ROWS, 4), dtype=np.uint8)
         return RealCodes(queries), QuantisedCodes(choices, rng.normal(size=(4, 256, _WIDTH)).astype(np.float32))
-    make = sign_codes if takes[0] == "binary" else RealCodes
+    if wants_real_queries(index):
+        return RealCodes(queries), sign_codes(database)
+    if wants_pairs(index):
+        return pair(sign_codes(queries), queries), pair(sign_codes(database), database)
+    make = sign_codes if index.takes[0] == "binary" else RealCodes
     return make(queries), make(database)
 
 
 def index_checks(registry: Registry, kind: Any) -> Checks:
-    queries, database = _codes(kind.takes)
+    queries, database = _codes(kind)
 
     def built(of: Any = kind) -> Any:
         index = of()

@@ -90,7 +90,7 @@ def method_checks(registry: Registry, name: str) -> Checks:
             for role, rows, codes in sides:
                 for batch in batches:
                     images = subset(spec.data, rows[batch], spec.weights, context.stopwatch)
-                    require(_alike(codes[batch], encoded_by(encoder, images, role, spec.task)), problem)  # type: ignore[arg-type]
+                    require(_alike(codes[batch], encoded_by(encoder, images, role, spec)), problem)  # type: ignore[arg-type]
 
     def steps_on_a_fake_gpu() -> None:
         spec = specs("finetune")[0]

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from cbirbench.api.codes import Codes
+from cbirbench.api.codes import Codes, PairedCodes
 from cbirbench.api.dataset import Item, Listing
 from cbirbench.api.errors import InputError
 from cbirbench.data.array_files import arrays_in
@@ -44,7 +44,7 @@ class OutsideCodes:
 
     @cached_property
     def digests(self) -> dict[str, str]:
-        return {name: digest([codes.width, array_digest(codes.values)]) for name, codes in self.arrays.items()}
+        return {name: digest([codes.width, array_digest(_as_given(codes))]) for name, codes in self.arrays.items()}
 
     def for_splits(self, splits: Sequence[Split], given: bool) -> list[Codes]:
         """One array a repeat. A split is `given` if the dataset states it, so that it is known without an export."""
@@ -83,6 +83,10 @@ class OutsideCodes:
         if unused := len(self.arrays) - len(wanted):
             log(f"The codes {name} have {counted(unused, 'more array')} than this command has --repeats.")
         return wanted
+
+
+def _as_given(codes: Codes) -> np.ndarray:
+    return codes.vectors if isinstance(codes, PairedCodes) else codes.values
 
 
 def read_outside_codes(source: Any, reading: Reading, listing: Listing) -> OutsideCodes:
@@ -131,6 +135,8 @@ def _codes(matrix: Matrix, reading: Reading) -> Codes:
     try:
         return as_codes(np.unpackbits(values, axis=1) if reading.packed else values, reading.kinds)
     except InputError as error:
+        if "paired" in reading.kinds:
+            raise InputError(f"{origin}: {error}") from None
         raise InputError(
             f"{origin}: {error} For real vectors, add --set {name}.index=cosine. "
             f"For packed bytes, add --set {name}.packed=true."

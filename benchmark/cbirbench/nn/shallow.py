@@ -2,7 +2,6 @@
 
 from abc import abstractmethod
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import Any, ClassVar
 
 import numpy as np
@@ -34,7 +33,7 @@ class ShallowEncoder(Encoder):
 
     def encode(self, images: Images, role: Role) -> BinaryCodes:
         blocks = [sign_codes(self.project(block)) for block in images.features().blocks()]
-        return replace(blocks[0], values=np.concatenate([codes.values for codes in blocks]))
+        return blocks[0].followed_by(blocks[1:])
 
     def state(self) -> Mapping[str, np.ndarray]:
         return self.arrays

@@ -162,7 +162,8 @@ def resolve(
     source = code_digest(*filter(None, [entry.module]), *dict.fromkeys(bases), *code_behind(registry, named))
     exact = exact_index_for(registry, components["index"])
     for index in (components["index"], exact):
-        require_match(name, method.encoder, index)
+        chosen_values = {key: settings[key] for key in index.declared() if key in settings}
+        require_match(name, method.encoder, index.configured(**chosen_values))
     origin = Path(entry.origin).name
     fixed = frozenset(changes)
     return Recipe(

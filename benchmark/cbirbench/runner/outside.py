@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from cbirbench.api.codes import BinaryCodes, PairedCodes, RealCodes
 from cbirbench.api.component import Param
 from cbirbench.api.config import CODE_OPTIONS, Config
 from cbirbench.api.dataset import Listing
@@ -16,6 +17,7 @@ from cbirbench.data.array_names import ARRAY_NAME, exported_order
 from cbirbench.data.folds import given_folds
 from cbirbench.data.outside_codes import OutsideCodes, Reading, read_outside_codes
 from cbirbench.io.digests import digest
+from cbirbench.registry.index_codes import wants_real_queries
 from cbirbench.registry.parameters import checked_value
 from cbirbench.registry.plugins import Registry
 from cbirbench.registry.recipes import Recipe, resolve
@@ -46,13 +48,15 @@ class OutsideMethod:
         given = config.split in ("given", "official") and config.scored_on == "test" and not given_folds(board.data)
         arrays, bare, specs = self.codes.for_splits(board.splits, given), self._without_backbone(board), []
         remarks = [_ONE_ARRAY] if len(arrays) > len(set(self.codes.digests.values())) == 1 else []
-        index = {f"{name}.index": self.recipe.changes["index"]} if "index" in self.recipe.changes else {}
+        index = {f"{name}.{key}": value for key, value in self.recipe.changes.items()}
         for repeat, codes in enumerate(arrays):
-            spec = bare.spec(self.recipe, codes.width if codes.kind == "binary" else None, repeat)
+            spec = bare.spec(self.recipe, codes.width if isinstance(codes, BinaryCodes) else None, repeat)
             options = spec.description.options | {"methods": [], "set": index}
             options = {key: value for key, value in options.items() if key not in ("bits", "precision")}
             description = replace(spec.description, options=options, remarks=spec.description.remarks + remarks)
             sides = codes[spec.split.queries], codes[spec.split.database]
+            if isinstance(codes, PairedCodes) and wants_real_queries(self.recipe.components["index"]):
+                sides = RealCodes(codes.vectors[spec.split.queries]), codes.without_vectors()[spec.split.database]
             specs.append(replace(spec, inputs=replace(spec.inputs, method=name), description=description, codes=sides))
         return specs
 
@@ -108,7 +112,8 @@ def outside_methods(config: Config, listing: Listing) -> list[OutsideMethod]:
         registry.add(method, "a file of codes", None)
         recipe = resolve(registry, method.name, changes)
         index: Any = recipe.components["index"]
-        codes = read_outside_codes(source, Reading(name, label_free, index.takes, bool(packed)), listing)
+        kinds = ("paired",) if wants_real_queries(index) else index.takes  # real outputs give both sides
+        codes = read_outside_codes(source, Reading(name, label_free, kinds, bool(packed)), listing)
         recipe = replace(recipe, source=digest([recipe.source, codes.digests, label_free]))
         methods.append(OutsideMethod(option, recipe, codes))
     return methods

@@ -18,7 +18,7 @@ from cbirbench.api.encoder import Encoder, Role
 from cbirbench.api.errors import RunError
 from cbirbench.api.failures import explain
 from cbirbench.api.images import Images
-from cbirbench.api.task import Task
+from cbirbench.registry.index_codes import encode_for
 from cbirbench.results.arrays import RunArrays
 from cbirbench.results.record import Health, Record, Timings
 from cbirbench.runner.evaluation import as_scores, evaluate_codes, evaluate_inspection
@@ -96,8 +96,8 @@ def _execute(spec: RunSpec, resources: Resources, checkpoints: Path | None, repo
     encoder = encoder_class()
     encoder.fit(train, context)
     fitted = clock.now()
-    database_codes = encoded_by(encoder, database, "database", spec.task)[database_rows.argsort()]
-    query_codes = encoded_by(encoder, queries, "query", spec.task)[query_rows.argsort()]
+    database_codes = encoded_by(encoder, database, "database", spec)[database_rows.argsort()]
+    query_codes = encoded_by(encoder, queries, "query", spec)[query_rows.argsort()]
     encoded = clock.now()
 
     def inspect(evaluation: Evaluation) -> None:
@@ -154,15 +154,21 @@ def _scored(
     return Outcome(record, arrays, {})
 
 
-def encoded_by(encoder: Encoder, images: Images, role: Role, task: Task) -> Codes:
-    codes = encoder.encode(images, role)
+def encoded_by(encoder: Encoder, images: Images, role: Role, spec: RunSpec) -> Codes:
+    task = spec.task
+    codes = encode_for(spec.recipe.configure(task)[1], encoder, images, role)
     if not isinstance(codes, Codes):
         raise RunError(f"encode returned {type(codes).__name__}; wrap it in cbirbench.sign_codes, pack or RealCodes")
     if len(codes) != len(images):
         raise RunError(f"encode returned {len(codes)} codes for {len(images)} images")
     if task.bits and isinstance(codes, BinaryCodes) and codes.bits != task.bits:
         raise RunError(f"encode returned codes of {codes.bits} bits, but the task has {task.bits}")
-    if task.bits and codes.kind != "binary" and 8 * codes.bytes_per_image > task.bits and role == "database":
+    if (
+        task.bits
+        and not isinstance(codes, BinaryCodes)
+        and 8 * codes.bytes_per_image > task.bits
+        and role == "database"
+    ):
         raise RunError(
             f"encode returned {codes.bytes_per_image} bytes an image, but the task has {task.bits} bits. "
             "If the codes have no bit length, set `uses_bits = False` on the encoder"

@@ -1,7 +1,7 @@
 """Bases for indexes that know every distance, and so can be scored over the full ranking."""
 
 from abc import abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, ClassVar
 
 import numpy as np
@@ -32,6 +32,13 @@ class ExactIndex(Index):
     @abstractmethod
     def distances(self, queries: Any) -> np.ndarray:
         """A (queries, database) array for a block of checked query codes. Lower is nearer."""
+
+    def distances_among(self, queries: Any, ranked: Iterable[np.ndarray | slice]) -> np.ndarray:
+        """`distances`, if each query ranks only some rows. It differs only where a row's place depends on the others.
+
+        `ranked` gives each query's mask or slice. The other rows' distances may be any number.
+        """
+        return self.distances(queries)
 
     def rough_distances(self, queries: Any) -> np.ndarray:
         """The distances that `search` uses. They may round worse than those that are scored."""

@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 from scipy.special import pdtrc
 
-from cbirbench.api.codes import BinaryCodes, Codes
+from cbirbench.api.codes import BinaryCodes, Codes, PairedCodes, RealCodes
 from cbirbench.api.errors import InputError
 from cbirbench.api.tensors import as_array
 from cbirbench.scoring.distinct import code_hashes, row_hashes
+from cbirbench.scoring.packing import sign_codes
 from cbirbench.scoring.relevance import NONE, Membership, Relevance, label_words
 
 NO_ROW = NONE
@@ -32,6 +33,7 @@ def own_groups(
     queries: Codes, database: Codes, relevance: Relevance, own_rows: Any, leave_own_out: bool | None
 ) -> Membership | None:
     """What `score` leaves out of each ranking: the caller's groups, or else each own row as a group of one."""
+    queries, database = _comparable(queries, database)
     keep_all = leave_own_out is not None and not leave_own_out
     if groups := relevance.groups:
         if keep_all or own_rows is not None:
@@ -48,6 +50,15 @@ def own_groups(
     else:
         own_rows = checked_own_rows(own_rows, relevance)
     return None if own_rows is None else Membership(own_rows, np.arange(len(database)))
+
+
+def _comparable(queries: Codes, database: Codes) -> tuple[Codes, Codes]:
+    """Both sides in a form in which a query equals its own row."""
+    if isinstance(queries, PairedCodes) and isinstance(database, PairedCodes):
+        return RealCodes(queries.vectors), RealCodes(database.vectors)
+    if isinstance(queries, RealCodes) and isinstance(database, BinaryCodes):
+        return sign_codes(queries.values), database
+    return queries, database
 
 
 def _refuse_renamed_groups(

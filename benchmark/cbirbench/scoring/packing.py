@@ -1,14 +1,19 @@
 """From users' arrays to codes."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
 from numba import njit
 
-from cbirbench.api.codes import BinaryCodes, Codes, RealCodes, UnloadedCodes
+from cbirbench.api.codes import BinaryCodes, Codes, PairedCodes, RealCodes, UnloadedCodes
 from cbirbench.api.errors import InputError
 from cbirbench.api.limits import MAX_BITS
 from cbirbench.api.tensors import as_array
+
+_keeps_outputs = ContextVar("keeps_outputs", default=False)
 
 
 @njit(nogil=True, cache=True)
@@ -49,7 +54,7 @@ def _table(codes: Any) -> np.ndarray:
 def pack(codes: Any) -> BinaryCodes:
     """Pack an array with one column a bit: 0/1, -1/+1 or bool. Among -1 and +1, a 0 counts as +1."""
     if isinstance(codes, BinaryCodes):
-        return codes
+        return codes.without_vectors() if isinstance(codes, PairedCodes) else codes
     table = _table(codes)
     rows, bits = table.shape
     if bits > MAX_BITS:
@@ -71,7 +76,38 @@ def pack(codes: Any) -> BinaryCodes:
 
 def sign_codes(outputs: Any) -> BinaryCodes:
     """The signs of real outputs as bits. An output of exactly 0 is +1."""
-    return pack(_finite(_table(outputs)) >= 0)
+    table = _finite(_table(outputs))
+    signs = pack(table >= 0)
+    return pair(signs, table) if _keeps_outputs.get() else signs
+
+
+@contextmanager
+def keeping_outputs() -> Iterator[None]:
+    """Within it, `sign_codes` pairs its bits with the outputs. Elsewhere it lets go of them, to spare the memory."""
+    before = _keeps_outputs.set(True)
+    try:
+        yield
+    finally:
+        _keeps_outputs.reset(before)
+
+
+def pair(codes: Any, vectors: Any) -> PairedCodes:
+    """Binary codes, in any form that `pack` takes, with a real vector for each."""
+    bits, real = pack(codes), as_codes(vectors, ("real",))
+    if len(bits) != len(real):
+        raise InputError(f"There are {len(bits):,} codes but {len(real):,} vectors. Give one vector a code.")
+    return PairedCodes(bits.values, bits.bits, real.values)
+
+
+def real_outputs(outputs: Any) -> RealCodes:
+    """A plain array of the values that signs are taken of. Bits of 0 and 1 would all be read as +1."""
+    table = _table(outputs)
+    if table.size and not (table * (table != 1)).any():
+        raise InputError(
+            "This index needs the real outputs that the bits are the signs of, but these codes hold only 0 and 1. "
+            "Give the outputs, or rank the bits by Hamming distance."
+        )
+    return RealCodes(table)
 
 
 def _finite(table: np.ndarray, first_row: int = 0) -> np.ndarray:
@@ -82,8 +118,11 @@ def _finite(table: np.ndarray, first_row: int = 0) -> np.ndarray:
 
 
 def as_codes(codes: Any, kinds: tuple[str, ...]) -> Codes:
-    """Codes as they are, or a plain array read as the first of `kinds`."""
-    if not isinstance(codes, Codes):
+    """Codes as they are, or a plain array read as the first of `kinds`. To be paired, it gives its own signs."""
+    if not isinstance(codes, Codes) and kinds[0] == "paired":
+        outputs = real_outputs(codes).values
+        codes = pair(sign_codes(outputs), outputs)
+    elif not isinstance(codes, Codes):
         codes = pack(codes) if kinds[0] == "binary" else RealCodes(_table(codes))
     if codes.kind not in kinds:
         raise InputError(f"This index takes {' or '.join(kinds)} codes, but these are {codes.kind}.")

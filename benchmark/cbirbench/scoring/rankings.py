@@ -1,6 +1,6 @@
 """Walking an index's rankings, a block of queries at a time, to get every query's scores."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -58,11 +58,15 @@ def score_queries(index: ExactIndex, queries: Codes, relevance: Relevance, score
         _from_histograms(index, queries, relevance, scores, top)
         return
     for block in index.blocks(len(queries)):
-        _from_distances(checked_distances(index, queries[block]), block.start, relevance, scores, top)
+        ranked = map(relevance.ranked_for, range(block.start, block.stop))
+        _from_distances(checked_distances(index, queries[block], ranked), block.start, relevance, scores, top)
 
 
-def checked_distances(index: ExactIndex, queries: Codes) -> np.ndarray:
-    distances, expected = np.ascontiguousarray(index.distances(queries)), (len(queries), len(index.database))
+def checked_distances(
+    index: ExactIndex, queries: Codes, ranked: Iterable[np.ndarray | slice] | None = None
+) -> np.ndarray:
+    found = index.distances(queries) if ranked is None else index.distances_among(queries, ranked)
+    distances, expected = np.ascontiguousarray(found), (len(queries), len(index.database))
     if distances.shape != expected or np.isnan(distances.min()):
         raise InputError(f"The {index.name} index must give distances of shape {expected}, with no NaN.")
     return distances

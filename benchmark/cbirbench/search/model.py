@@ -23,6 +23,7 @@ from cbirbench.api.task import Task
 from cbirbench.io.checksums import CHECKSUMS, is_intact
 from cbirbench.io.console import log
 from cbirbench.registry.backbones import Blueprint, find_backbone
+from cbirbench.registry.index_codes import encode_for
 from cbirbench.registry.plugins import Plugin, Registry
 from cbirbench.registry.recipes import resolve
 from cbirbench.reports.thumbnails import jpeg_thumbnail
@@ -129,7 +130,7 @@ class Model:
 
     def encode(self, pictures: Sequence[Picture], role: Role, with_pictures: bool) -> Encoded:
         images = self.images(pictures)
-        codes = self.encoder.encode(images, role)
+        codes = encode_for(self.index_class, self.encoder, images, role)
         ties_matter = role == "query" or not isinstance(codes, RealCodes)
         shown: dict[str, Any] = {}
         if with_pictures:

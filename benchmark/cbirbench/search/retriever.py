@@ -221,10 +221,10 @@ class _Searchable:
         self.index.build(shards.codes())
 
     def nearest(self, code: Codes, features: np.ndarray, k: int, hidden_groups: Sequence[str]) -> list[Match]:
-        distances = self.index.distances(self.index.checked(code))[0]
         shown = ~self.groups.unknown if hidden_groups else np.ones(len(self.cases), bool)
         for group in hidden_groups:
             shown[self.groups.rows_of(group)] = False
+        distances = self.index.distances_among(self.index.checked(code), [shown])[0]
         rows = np.flatnonzero(shown)
         if len(rows) > k:
             rows = rows[distances[rows] <= np.partition(distances[rows], k - 1)[k - 1]]

@@ -114,8 +114,8 @@ class Shards:
         self._commit(self.contents, shards)
 
     def codes(self) -> Codes:
-        parts = [shard.encoded.codes for shard in self._shards.values()]
-        return replace(parts[0], values=np.concatenate([codes.values for codes in parts]))
+        first, *others = (shard.encoded.codes for shard in self._shards.values())
+        return first.followed_by(others)
 
     def features(self) -> np.ndarray:
         return np.concatenate([shard.encoded.features for shard in self._shards.values()])
