@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from cbirbench.api.errors import InputError, unknown
+from cbirbench.authoring.augmentation_checks import augmentation_checks
 from cbirbench.authoring.backbone_checks import backbone_checks
 from cbirbench.authoring.index_checks import index_checks
 from cbirbench.authoring.method_checks import method_checks
@@ -13,12 +14,24 @@ from cbirbench.authoring.verdicts import Checks, NotChecked, Verdict, require, v
 from cbirbench.data.prepared import PreparedDataset, list_items, prepare
 from cbirbench.data.splits import make_split, split_names
 from cbirbench.io.console import results_only
+from cbirbench.registry.augmentations import Augmentations
 from cbirbench.registry.backbones import is_in_a_family
 from cbirbench.registry.plugins import Registry
 from cbirbench.registry.suites import find_suite
 from cbirbench.runner.variants import as_method
 
-KINDS = ("loss", "attention", "hash_layer", "index", "dataset", "suite", "backbone", "encoder", "method")
+KINDS = (
+    "loss",
+    "attention",
+    "hash_layer",
+    "augmentation",
+    "index",
+    "dataset",
+    "suite",
+    "backbone",
+    "encoder",
+    "method",
+)
 _MODULE_CHECKS = {"loss": loss_checks, "attention": attention_checks, "hash_layer": hash_layer_checks}
 
 
@@ -62,6 +75,9 @@ def _checks(registry: Registry, value: Any, data_dir: Path | None) -> Checks:
         method = using[0] if using else as_method(value)
         registry.add(method, "the check", None)
         yield from method_checks(registry, method.name)
+    elif value.kind == "augmentation":
+        yield "has parameters that can be set", lambda: Augmentations.named_in(registry, value.name)
+        yield from augmentation_checks(value)
     elif value.kind == "index":
         yield from index_checks(registry, value)
     elif value.kind == "backbone" and value.family:
@@ -70,6 +86,7 @@ def _checks(registry: Registry, value: Any, data_dir: Path | None) -> Checks:
         yield from backbone_checks(registry, value)
     elif value.kind == "dataset":
         yield from _dataset_checks(value, data_dir)
+        yield "names a known augmentation", lambda: Augmentations.named_in(registry, value.augment)
     elif value.kind == "suite":
         yield "has a file that reads", lambda: find_suite(value.name, registry)
     else:

@@ -9,13 +9,21 @@ from string import Template
 from cbirbench.api.errors import InputError, unknown
 from cbirbench.registry.plugins import Registry
 
-GROUPS = {"loss": "methods", "encoder": "methods", "index": "indexes", "dataset": "datasets", "backbone": "backbones"}
+GROUPS = {
+    "loss": "methods",
+    "encoder": "methods",
+    "index": "indexes",
+    "dataset": "datasets",
+    "backbone": "backbones",
+    "augmentation": "augmentations",
+}
 _TRY = {
     "loss": "--methods {name} --protocol frozen",
     "encoder": "--methods {name} --protocol frozen",
     "index": "--methods {example}:index={name} --protocol frozen",
     "dataset": "--dataset {name} --methods {example} --protocol frozen",
     "backbone": "--backbone {name} --methods {example} --protocol frozen",
+    "augmentation": "--augment {name} --methods {trained} --epochs 2",
 }
 
 
@@ -49,7 +57,8 @@ def scaffold(kind: str, name: str, package: bool, folder: Path) -> tuple[Path, l
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(filled(template), encoding="utf-8")
     example = next((e.value.name for e in registry.entries("method") if not e.value.encoder.stages), "METHOD")
-    run = "bench run " + _TRY[kind].format(name=name, example=example)
+    trained = next((e.value.name for e in registry.entries("method") if e.value.loss), "METHOD")
+    run = "bench run " + _TRY[kind].format(name=name, example=example, trained=trained)
     if package:
         return target, [f"pip install -e ./{target.name}", f"bench check {name}", run]
     return target, [f"bench check {target.name}", f"{run} --plugin {target.name}"]

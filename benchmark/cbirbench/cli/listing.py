@@ -8,7 +8,7 @@ from cbirbench.cli import options
 
 
 def command(plugin: options.Plugins = None, format: options.FormatOption = options.Format.table) -> None:
-    """Show the methods with their parameters, the parts, backbones, datasets and suites, and where each came from."""
+    """Show the methods with their parameters, and the other plugins, and where each came from."""
     from cbirbench.io.console import results_only
     from cbirbench.registry.inventory import inventory
     from cbirbench.registry.plugins import Registry
@@ -23,7 +23,7 @@ def command(plugin: options.Plugins = None, format: options.FormatOption = optio
             print(section.replace("_", " ").capitalize())
             for entry in (entry for entry in entries if "variant_of" not in entry):
                 print(f"  {entry['name']:<16} {entry['summary']} [{entry['origin']}]")
-                if section == "methods":
+                if section in ("methods", "augmentations") and entry["parameters"]:
                     values = " ".join(_setting(name, facts) for name, facts in entry["parameters"].items())
                     print(textwrap.indent(textwrap.fill(values, 90, break_on_hyphens=False), " " * 19))
             print()

@@ -7,7 +7,7 @@ from typer import Argument, Option
 
 
 def command(
-    kind: Annotated[str, Argument(metavar="loss|encoder|index|dataset|backbone")],
+    kind: Annotated[str, Argument(metavar="loss|encoder|index|dataset|backbone|augmentation")],
     name: Annotated[str, Argument(metavar="NAME")],
     package: Annotated[bool, Option("--package", help="Write an installable package with a test.")] = False,
 ) -> None:

@@ -18,6 +18,7 @@ SECTIONS = {
     "losses": "loss",
     "attention": "attention",
     "hash_layers": "hash_layer",
+    "augmentations": "augmentation",
     "indexes": "index",
     "backbones": "backbone",
     "datasets": "dataset",

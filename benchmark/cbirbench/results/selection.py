@@ -23,6 +23,8 @@ def options_of(record: Record) -> list[str]:
         "backbone": protocol.backbone,
         "weights": protocol.weights[:HASH_SHOWN],
         **protocol.settings,
+        "augment": protocol.augment.replace(",", "+"),  # a comma would end the word
+        **({"augment_source": protocol.augment_source[:HASH_SHOWN]} if protocol.augment_source else {}),
         "tune": inputs.tuning,
         "score_on": inputs.scored_on,
         "device": inputs.device,

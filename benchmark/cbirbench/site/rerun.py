@@ -163,7 +163,7 @@ def _trained_again(row: Row, given: Mapping[str, Any]) -> dict[int, Record]:
         here = [spec.inputs for _, spec in plan(config, splits=splits)]
     for record in row.records:
         _check_alike(record.inputs, here[record.inputs.repeat])
-    if here[0].source != row.first.inputs.source:
+    if _sources(here[0]) != _sources(row.first.inputs):
         log(f"The source of {row.label} has another hash than the published one. It is trained as it is here.")
     results = run_experiments([config], splits)
     if results.failures:
@@ -171,10 +171,15 @@ def _trained_again(row: Row, given: Mapping[str, Any]) -> dict[int, Record]:
     return {record.inputs.repeat: record for record in results.boards[0].rows[0].records}
 
 
+def _sources(inputs: Inputs) -> tuple[str, str]:
+    return inputs.source, inputs.protocol.augment_source
+
+
 def _check_alike(published: Inputs, here: Inputs) -> None:
     free = {"key", "source", "device", "swept", "feature_precision"}
     if published.tuning:
         free.add("parameters")
+    here = replace(here, protocol=replace(here.protocol, augment_source=published.protocol.augment_source))
     for name in vars(here):
         if name not in free and getattr(here, name) != getattr(published, name):
             what = "backbone's weights or the budget" if name == "protocol" else name.replace("_", " ")
@@ -191,4 +196,4 @@ def _agreement(record: Record, again: Record) -> Rerun:
         if first != here:
             problem += f" It ran on {first}, and now on {here}, which can move a score as a seed does."
         raise InputError(problem)
-    return Rerun(scores_digest(record), metric, found, here, again.inputs.source != record.inputs.source)
+    return Rerun(scores_digest(record), metric, found, here, _sources(again.inputs) != _sources(record.inputs))

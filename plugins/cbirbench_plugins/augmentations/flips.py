@@ -3,10 +3,10 @@
 Runs' keys hold no hash of this file, so a change to what it computes needs a new CORE_VERSION.
 """
 
-import torch
 from torch import Tensor
 
 from cbirbench import Augmentation, hookimpl
+from cbirbench_plugins.augmentations._draws import sometimes
 
 
 class Unchanged(Augmentation):
@@ -29,7 +29,7 @@ class Flip(Augmentation):
     in_core_version = True
 
     def forward(self, images: Tensor, draws: Tensor) -> Tensor:
-        return _for_half(draws[:, 0], images.flip(3), images)
+        return sometimes(0.5, draws[:, 0], images.flip(3), images)
 
 
 class FlipTurn(Flip):
@@ -41,12 +41,8 @@ class FlipTurn(Flip):
 
     def forward(self, images: Tensor, draws: Tensor) -> Tensor:
         images = super().forward(images, draws)
-        images = _for_half(draws[:, 1], images.flip(2), images)
-        return _for_half(draws[:, 2], images.transpose(2, 3), images)
-
-
-def _for_half(draw: Tensor, changed: Tensor, images: Tensor) -> Tensor:
-    return torch.where(draw[:, None, None, None] >= 0.5, images, changed)
+        images = sometimes(0.5, draws[:, 1], images.flip(2), images)
+        return sometimes(0.5, draws[:, 2], images.transpose(2, 3), images)
 
 
 @hookimpl

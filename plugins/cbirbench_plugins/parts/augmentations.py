@@ -10,4 +10,4 @@ from cbirbench_plugins import augmentations
 @hookimpl
 def register() -> list[type[Augmentation]]:
     names = [f"{augmentations.__name__}.{found.name}" for found in pkgutil.iter_modules(augmentations.__path__)]
-    return [augmentation for name in names for augmentation in import_module(name).register()]
+    return [augmentation for name in names if "._" not in name for augmentation in import_module(name).register()]
