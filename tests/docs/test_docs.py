@@ -18,7 +18,7 @@ def blocks(page, language):
     return re.findall(rf"```{language}\n(.*?)```", (DOCS / page).read_text("utf-8"), re.DOTALL)
 
 
-@pytest.mark.parametrize("guide", ["loss", "encoder", "index", "dataset", "backbone"])
+@pytest.mark.parametrize("guide", ["loss", "encoder", "index", "dataset", "backbone", "augmentation"])
 def test_a_guides_code_and_commands_work(bench, flags, guide):
     sources, scripts = (blocks(f"plugins/{guide}.md", language) for language in ("python", "sh"))
     for source, script in zip(sources, scripts, strict=True):
@@ -26,7 +26,8 @@ def test_a_guides_code_and_commands_work(bench, flags, guide):
         check, run = (shlex.split(line)[1:] for line in script.splitlines())
         assert (ended := bench(*check)).status == 0, ended.out
         others = [*flags[:2], *flags[6:]] if guide == "backbone" else flags[2 * ("--dataset" in run) :]
-        rows = bench(*run, *others, "--epochs", 20, "--format", "json").json
+        budget = ["--protocol", "finetune", "--epochs", 4] if guide == "augmentation" else ["--epochs", 20]
+        rows = bench(*run, *others, *budget, "--format", "json").json
         assert all(row["precision@1"] > row["chance"] + 0.1 for row in rows)
     if guide == "index":
         exact, approximate = sorted(rows, key=lambda row: row["variant"])

@@ -101,6 +101,11 @@ def test_no_reading_of_a_backbone_needs_anything_that_mps_lacks(traced, images):
     assert traced(["csq"], dataset=images, depths=3, average="flip-turn").problems == set()
 
 
+def test_no_augmentation_needs_anything_that_mps_lacks(traced, images):
+    trace = traced(["csq"], dataset=images, augment=REGISTRY.names("augmentation"))
+    assert trace.problems == set() and "torchvision::roi_align" in trace.operators
+
+
 def test_a_transformer_needs_nothing_that_mps_lacks(traced, images, tmp_path):
     save_file(timm.create_model("test_vit").state_dict(), tmp_path / "w.safetensors")
     with sdpa_kernel(SDPBackend.MATH):  # each device picks its own fused attention, and this is what all fall back on

@@ -15,7 +15,7 @@ _FLOAT32_STEPS = 2**24
 
 
 class Augmenter(nn.Module):
-    """Several augmentations, one after another. For several views, call it once for each, with other draws."""
+    """Several augmentations, one after another."""
 
     def __init__(self, name: str = NO_AUGMENTATION, augmentations: Iterable[Augmentation] = ()) -> None:
         super().__init__()
