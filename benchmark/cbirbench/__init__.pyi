@@ -32,12 +32,15 @@ from .api.images import Rows as Rows
 from .api.images import TrainingImages as TrainingImages
 from .api.images import View as View
 from .api.index import Index as Index
+from .api.limits import MAX_BITS as MAX_BITS
 from .api.limits import MAX_IMAGES as MAX_IMAGES
 from .api.loss import Batch as Batch
 from .api.loss import Epoch as Epoch
 from .api.loss import Loss as Loss
 from .api.loss import Outputs as Outputs
 from .api.method import Method as Method
+from .api.quantiser_codes import ProductCodes as ProductCodes
+from .api.quantiser_codes import ScaledSignCodes as ScaledSignCodes
 from .api.suite import Suite as Suite
 from .api.task import Task as Task
 from .authoring.contract import check as check

@@ -28,11 +28,11 @@ def test_ablations_stand_side_by_side(small):
 def test_all_runs_every_method_that_does_not_decline(bench, flags):
     ended = bench("run", "--methods", "all", "--bits", "8,16", *flags, "--rank-by", "vote3-f1", "--format", "json")
     rows, everything = ended.json, {method["name"] for method in bench("list", "--format", "json").json["methods"]}
-    assert everything - {row["method"] for row in rows} == {"dtq"} and "dtq, 8 bits declines" in ended.err
+    declined = {"dtq", "rabitq"}
+    assert everything - {row["method"] for row in rows} == declined and "dtq, 8 bits declines" in ended.err
     real = {row["method"]: row for row in rows if row["bits"] is None}
-    assert (
-        sorted(real) == ["classifier", "pretrained", "sre-cbir", "sre-cbir-plain", "supcon"] and len(rows) == 2 * 18 + 5
-    )
+    assert set(real) == {"classifier", "int8", "pca", "pretrained", "sign", "sre-cbir", "sre-cbir-plain", "supcon"}
+    assert len(rows) == 2 * len(everything - declined) - len(real)
     assert real["sre-cbir"]["bytes_per_image"] == 4096 and "activation maps" in real["sre-cbir"]["notes"]
     assert "from scratch" in real["sre-cbir-plain"]["notes"] and "classifier-f1" in real["sre-cbir"]["by_class"]["a"]
     scores = [row["vote3-f1"] for row in rows if row["bits"] == 8]

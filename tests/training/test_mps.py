@@ -68,10 +68,10 @@ def traced(small, monkeypatch):
     monkeypatch.setattr("cbirbench.nn.portable._is_mps", lambda device: True)
     monkeypatch.setattr(torch.backends.mkldnn, "is_available", lambda: False)
 
-    def run(methods, **changes):
+    def run(methods, bits=16, **changes):
         options = small | {"dataset": Sample, "protocol": "finetune", "epochs": 1, "batch_size": 264, "image_size": 35}
         with Trace() as trace:
-            cbirbench.run(methods, [16], **options | changes, precision="float32")
+            cbirbench.run(methods, [bits], **options | changes, precision="float32")
         return trace
 
     return run
@@ -79,7 +79,7 @@ def traced(small, monkeypatch):
 
 @pytest.mark.parametrize("method", REGISTRY.names("method"))
 def test_a_method_needs_nothing_that_mps_lacks(traced, method):
-    trace = traced([method])
+    trace = traced([method], 24)
     assert trace.problems == set()
     if REGISTRY.get("method", method).encoder.stages:
         assert {"_fused_adam_", "convolution_backward"} <= trace.operators

@@ -13,7 +13,7 @@ class Index(Component, ABC):
 
     kind = "index"
     takes: ClassVar[tuple[str, ...]] = ("real",)
-    """The kinds of codes that it takes: binary, real, quantised or paired."""
+    """The kinds of codes that it takes: binary, real, paired, quantised, product or scaled-sign."""
     approximates: ClassVar[str] = ""
     """For an approximate index: the name of the exact index that its recall is measured against."""
     rescore_with: str = "outputs"

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from cbirbench.api.codes import Codes, QuantisedCodes, RealCodes
+from cbirbench.api.quantiser_codes import ProductCodes, ScaledSignCodes
 from cbirbench.authoring.verdicts import Checks, require
 from cbirbench.registry.index_codes import wants_pairs, wants_real_queries
 from cbirbench.registry.plugins import Registry
@@ -23,6 +24,11 @@ def _codes(index: Any) -> tuple[Codes, Codes]:
     if "quantised" in index.takes:
         choices = rng.integers(256, size=(_ROWS, 4), dtype=np.uint8)
         return RealCodes(queries), QuantisedCodes(choices, rng.normal(size=(4, 256, _WIDTH)).astype(np.float32))
+    octets = rng.integers(256, size=(_ROWS, _WIDTH // 8), dtype=np.uint8)
+    if "product" in index.takes:
+        return RealCodes(queries), ProductCodes(octets, rng.normal(size=(_WIDTH // 8, 256, 8)).astype(np.float32))
+    if "scaled-sign" in index.takes:
+        return RealCodes(queries), ScaledSignCodes.of(octets, rng.uniform(0.1, 0.2, _ROWS))
     if wants_real_queries(index):
         return RealCodes(queries), sign_codes(database)
     if wants_pairs(index):

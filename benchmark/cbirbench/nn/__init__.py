@@ -9,11 +9,12 @@ from cbirbench.nn.layers import Attention, ChannelConvolution, HashLayer
 from cbirbench.nn.pairs import cosines, masked_mean, off_diagonal, pair_likelihood, squared_distances
 from cbirbench.nn.portable import average_pool, laid_out
 from cbirbench.nn.products import linear
-from cbirbench.nn.shallow import ShallowEncoder
+from cbirbench.nn.shallow import ArrayEncoder, ShallowEncoder
 from cbirbench.nn.state import load_module_state, module_state
 from cbirbench.nn.tuples import QuadrupletLoss, TupleLoss, Tuples, between, draw_tuples, from_anchor
 
 __all__ = [
+    "ArrayEncoder",
     "Attention",
     "ChannelConvolution",
     "ClassCodeLoss",

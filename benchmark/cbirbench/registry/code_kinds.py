@@ -14,7 +14,7 @@ from cbirbench.api.errors import InputError
 from cbirbench.registry.index_codes import no_outputs, wants_outputs, wants_pairs, wants_real_queries
 from cbirbench.scoring.packing import pack, pair, sign_codes
 
-_KINDS = ("binary", "real", "quantised")
+_KINDS = ("binary", "real", "quantised", "product", "scaled-sign")
 
 
 def require_match(method: str, encoder: type[Encoder], index: Any) -> None:

@@ -11,10 +11,13 @@ from zipfile import ZIP_STORED, ZipFile
 import numpy as np
 
 from cbirbench.api.codes import LOADED_VALUES, BinaryCodes, Codes, PairedCodes, QuantisedCodes, RealCodes, UnloadedCodes
+from cbirbench.api.quantiser_codes import ProductCodes, ScaledSignCodes
 from cbirbench.data.embeddings import EmbeddingRows
 from cbirbench.io.npz import read_npz, write_blocks
 
-_KINDS = {kind.kind: kind for kind in (BinaryCodes, PairedCodes, RealCodes, QuantisedCodes)}
+_KINDS = {
+    kind.kind: kind for kind in (BinaryCodes, PairedCodes, RealCodes, QuantisedCodes, ProductCodes, ScaledSignCodes)
+}
 _SIDES = ("query_codes", "database_codes")
 _ZIP_HEADER = Struct("<26x2H")  # it ends with the lengths of the two fields between it and a member's bytes
 
