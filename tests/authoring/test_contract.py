@@ -34,7 +34,7 @@ def test_no_built_in_is_broken():
 def test_built_ins_keep_the_contract(kind, name):
     plugin = REGISTRY.get(kind, name)
     verdicts = check_one(REGISTRY, plugin)
-    assert problems(verdicts) == []
+    assert problems(verdicts) == [] and not any(verdict.warning for verdict in verdicts)
     if kind in ("loss", "attention", "hash_layer") or (kind == "method" and plugin.encoder.stages):
         assert {verdict.not_checked for verdict in verdicts if "on the GPU" in verdict.check} == {None}
 

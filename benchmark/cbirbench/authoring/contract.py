@@ -39,7 +39,7 @@ def check(target: Any, data_dir: str | Path | None = None) -> list[Verdict]:
     """Check everything in a plugin file, everything of one name, or one class or `Method`.
 
     Each verdict has a `subject`, the `check` that was made, and a `problem`, which is None unless it failed.
-    If the check could not be made, `not_checked` says why.
+    If the check could not be made, `not_checked` says why. A `warning` is something that may be a mistake.
     """
     with results_only():
         is_file = isinstance(target, Path) or (isinstance(target, str) and target.endswith(".py"))

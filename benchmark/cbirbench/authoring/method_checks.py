@@ -1,15 +1,18 @@
 """The contract of a method, and so of its encoder."""
 
+from dataclasses import dataclass, field
 from functools import cache, partial
+from typing import cast
 
 import numpy as np
 from safetensors.numpy import load
+from torch import Tensor, nn
 
 from cbirbench.api.codes import Codes, RealCodes
 from cbirbench.api.config import Config
 from cbirbench.api.errors import InputError, RunError
 from cbirbench.api.failures import explain
-from cbirbench.authoring import fake_gpu
+from cbirbench.authoring import fake_gpu, untrained
 from cbirbench.authoring.sample import Sample, SampleBackbone, Scrambled
 from cbirbench.authoring.verdicts import Checks, NotChecked, require
 from cbirbench.io.console import quietly
@@ -20,9 +23,26 @@ from cbirbench.runner.planning import BoardPlan, plan_board
 from cbirbench.runner.single_run import context_for, encoded_by, execute, using
 from cbirbench.runner.spec import Failure, Outcome, Resources, RunSpec
 from cbirbench.training.images import subset, training_subset
+from cbirbench.training.loading import as_input, as_tensor
+from cbirbench.training.step import Stage, in_float32
 
 _RESOURCES = Resources("cpu", 1, shared=False)
 _BITS = (16, 24, 32, 64, 8)
+
+
+@dataclass
+class _WatchingContext(fake_gpu.FakeGpuContext):
+    """Also looks at each stage's network for tensors that would not train. A loss has a check of its own."""
+
+    doubts: list[str] = field(default_factory=list)
+
+    def run_stage(self, stage: Stage) -> None:
+        def run(network: nn.Module) -> Tensor:
+            outputs = in_float32(network.train()(as_input(as_tensor(stage.inputs[: stage.batch_size]))))
+            return outputs.features.sum() + outputs.z.sum() + outputs.h.sum()
+
+        self.doubts += untrained.doubts_about_built(stage.network, run)
+        super().run_stage(stage)
 
 
 def _board(registry: Registry, dataset: type[Sample], protocol: str) -> BoardPlan:
@@ -92,10 +112,14 @@ def method_checks(registry: Registry, name: str) -> Checks:
                     images = subset(spec.data, rows[batch], spec.weights, context.stopwatch)
                     require(_alike(codes[batch], encoded_by(encoder, images, role, spec)), problem)  # type: ignore[arg-type]
 
+    @cache
+    def watched() -> _WatchingContext:
+        return cast(_WatchingContext, context_for(specs("finetune")[0], _RESOURCES, _WatchingContext))
+
     def steps_on_a_fake_gpu() -> None:
         spec = specs("finetune")[0]
         with using(_RESOURCES), quietly():
-            context = context_for(spec, _RESOURCES, fake_gpu.FakeGpuContext)
+            context = watched()
             train = training_subset(spec.data, spec.split.train, spec.weights, context.stopwatch)
             try:
                 spec.recipe.configure(spec.task)[0]().fit(train, context)
@@ -121,3 +145,4 @@ def method_checks(registry: Registry, name: str) -> Checks:
     yield "does all that under finetune too", partial(encoded_again, "finetune", [slice(None), *few], lost)
     if outcome(specs("finetune")[0]).record.stages:
         yield fake_gpu.CHECK, steps_on_a_fake_gpu
+        yield untrained.CHECK, lambda: untrained.warn_of(watched().doubts)

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from cbirbench.api.loss import Batch, Loss, Outputs
 from cbirbench.api.task import Task
-from cbirbench.authoring import fake_gpu
+from cbirbench.authoring import fake_gpu, untrained
 from cbirbench.authoring.fake_gpu import fake
 from cbirbench.authoring.verdicts import Checks, require
 from cbirbench.training.backbone import TrainableTrunk
@@ -28,6 +28,22 @@ def _batch(loss: Loss, labels: Tensor) -> Batch:
     return Batch(labels[rows], rows, torch.tensor(0.5), _CLASSES, views=views)
 
 
+def _random_outputs(rows: int) -> Outputs:
+    z = torch.randn(rows, _BITS)
+    return Outputs(torch.randn(rows, _FEATURES), z, z)
+
+
+def _trains_its_tensors(kind: type[Loss]) -> None:
+    def run(loss: Loss) -> Tensor:
+        batch = _batch(loss, _MIXED)
+        loss.start_epoch(partial(_random_outputs, loss.task.train_size))
+        outputs = _random_outputs(len(batch.indices))
+        outputs.z.requires_grad_()
+        return total_and_terms(loss(outputs, batch), loss)[0]
+
+    untrained.warn_of(untrained.doubts_about(partial(kind, Task(_BITS, _CLASSES, 300, _FEATURES)), run))
+
+
 def _run_loss(kind: type[Loss], outputs: str, labels: Tensor, half: bool = False) -> tuple[Tensor, list[Tensor]]:
     """Run the loss on "random", "extreme" or "zero" outputs, and require finite results."""
     with own_randomness():
@@ -42,8 +58,7 @@ def _run_loss(kind: type[Loss], outputs: str, labels: Tensor, half: bool = False
         elif outputs == "zero":
             z = torch.zeros_like(z)
         z, features = z.requires_grad_(), torch.randn(rows, _FEATURES, requires_grad=True)
-        everything = torch.randn(task.train_size, _BITS)
-        loss.start_epoch(lambda: Outputs(torch.randn(task.train_size, _FEATURES), everything, everything))
+        loss.start_epoch(partial(_random_outputs, task.train_size))
         with torch.autocast("cpu", torch.bfloat16, enabled=half):
             value, _ = total_and_terms(loss(Outputs(features, z, z), batch), loss)
     require(value.isfinite().all(), f"the loss is {'NaN' if value.isnan().all() else 'infinite'}. {_NAN_ADVICE}")
@@ -82,6 +97,7 @@ def loss_checks(kind: type[Loss]) -> Checks:
         )
 
     yield "is finite, and has a gradient", learns
+    yield untrained.CHECK, partial(_trains_its_tensors, kind)
     yield "gives the same value from the same seed", is_repeatable
     yield "is finite on equal and opposite 256-bit codes", partial(_run_loss, kind, "extreme", _MIXED)
     yield "is finite on outputs of 0", partial(_run_loss, kind, "zero", _MIXED)
@@ -118,12 +134,16 @@ def _layer_checks(make: Any, inputs: Tensor, shape: tuple[int, ...], where: str)
             torch.allclose(trained(inputs[:1]), together[:1], atol=1e-5), "an output depends on the rest of the batch"
         )
 
+    def trains_its_tensors() -> None:
+        untrained.warn_of(untrained.doubts_about_built(built(), lambda layer: layer(inputs).sum()))
+
     def runs_on_a_fake_gpu() -> None:
         layer = built()
         with fake_gpu.on_fake_gpu(layer):
             layer(fake(inputs))
 
     yield f"gives the right shape and finite gradients{where}", passes_gradients
+    yield f"{untrained.CHECK}{where}", trains_its_tensors
     yield f"is seeded, saves and loads, and treats each image on its own{where}", is_repeatable_and_independent
     yield f"{fake_gpu.CHECK}{where}", runs_on_a_fake_gpu
 

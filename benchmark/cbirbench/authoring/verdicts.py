@@ -14,12 +14,17 @@ class NotChecked(Exception):
     """A check could not be made, so it has neither passed nor failed."""
 
 
+class Doubtful(Exception):
+    """Something looks like a mistake, but may be meant. It is a warning, and no failure."""
+
+
 @dataclass(frozen=True)
 class Verdict:
     subject: str
     check: str
     problem: str | None
     not_checked: str | None = None  # the reason, if the check could not be made
+    warning: str | None = None
 
 
 def require(holds: object, otherwise: str) -> None:
@@ -35,6 +40,8 @@ def verdicts(subject: str, checks: Checks) -> list[Verdict]:
             check()
         except NotChecked as reason:
             found.append(Verdict(subject, name, None, str(reason)))
+        except Doubtful as doubt:
+            found.append(Verdict(subject, name, None, warning=str(doubt)))
         except (Exception, SystemExit) as error:
             return [*found, Verdict(subject, name, explain(error))]
         else:

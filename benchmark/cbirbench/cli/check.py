@@ -22,9 +22,10 @@ def command(
         print(json.dumps([vars(verdict) for verdict in verdicts], indent=2))
     else:
         for verdict in verdicts:
-            status = "FAILED" if verdict.problem else "not checked" if verdict.not_checked else "ok"
+            reasons = {"FAILED": verdict.problem, "not checked": verdict.not_checked, "warning": verdict.warning}
+            status = next((status for status, reason in reasons.items() if reason), "ok")
             print(f"{status:<6}  {verdict.subject} {verdict.check}")
-            if reason := verdict.problem or verdict.not_checked:
+            if reason := reasons.get(status):
                 print(textwrap.indent(reason, " " * 8))
     if any(verdict.problem for verdict in verdicts):
         raise Exit(1)

@@ -53,7 +53,7 @@ class Recipe:
         for component, its_task in self._components_and_tasks(task):
             values |= self._values(component, its_task)
         for name, param in self.declared.items():
-            if param.optional and values[name] == param.default:
+            if param.optional and values[name] == param.default and not param.tune and name not in self.changes:
                 del values[name]
         return dict(sorted(values.items()))
 

@@ -153,4 +153,7 @@ def _what_differs(base: Row, row: Row) -> str:
     ]
     if row.first.inputs.method != base.first.inputs.method:
         changes.insert(0, f"method: {row.first.inputs.method}")
+    elif not any(isinstance(value, str) and theirs.get(name, value) != value for name, value in mine.items()):
+        # No part was swapped, so these are optional parameters, which a record leaves out at their defaults.
+        changes += [f"{name}: {shown(mine[name])}" for name in mine if name not in theirs]
     return "; ".join(changes)

@@ -78,6 +78,17 @@ def _gradient_norms(board: Board) -> Iterator[Series]:
             yield _series(row.name, row.bits, np.arange(len(norms)) + 1, np.log10(norms.clip(_SMALLEST_NORM)).round(3))
 
 
+def _terms(board: Board) -> Iterator[Plot]:
+    """One plot for each method whose loss names its terms. They keep their scales, since they add up to the loss."""
+    by_name: dict[str, list[Series]] = defaultdict(list)
+    for row in board.rows:
+        for term in row.first.terms:
+            means = np.mean([record.terms[term] for record in row.records if term in record.terms], axis=0)
+            by_name[row.name].append(_series(f"{row.name}: {term}", row.bits, np.arange(len(means)) + 1, means))
+    for number, (name, series) in enumerate(sorted(by_name.items()), 1):
+        yield Plot(f"terms-{number}", f"{name}: terms of the loss", "epoch", "mean", series, always_lit=True)
+
+
 def _sweeps(board: Board) -> Iterator[Plot]:
     lines: dict[tuple[str, str], dict[str, list[tuple[float, float]]]] = defaultdict(lambda: defaultdict(list))
     for row in board.rows:
@@ -117,6 +128,7 @@ def plots_of(board: Board) -> list[Plot]:
         Plot("roc", "ROC", "false positive rate", "true positive rate", roc),
         Plot("loss", "Training loss", "epoch", "loss, scaled to its own range", losses),
         Plot("gradient", "Gradient norm", "epoch", "log10 of the norm", list(_gradient_norms(board))),
+        *_terms(board),
         *_sweeps(board),
     ]
     return [plot for plot in plots if plot.series]

@@ -77,6 +77,7 @@ def _setup(row: Row) -> dict[str, Any]:
         "own_weights": weights_of(row.first),
         **protocol.settings,
         **{setting: value_used(row, setting) for setting in SETTINGS},
+        "warmup": max([protocol.warmup, *(stage.warmup or 0.0 for stage in row.first.stages)]),
         "off_budget": training_in_words(row, departures(row)),
     }
 

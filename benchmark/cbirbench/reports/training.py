@@ -7,6 +7,7 @@ from cbirbench.api.config import Protocol
 from cbirbench.io.console import counted
 from cbirbench.reports.boards import Board
 from cbirbench.reports.rows import Row
+from cbirbench.results.record import TrainedStage
 
 # Fields of both `Protocol` and `TrainedStage`, and how each reads.
 SETTINGS = {
@@ -15,6 +16,12 @@ SETTINGS = {
     "batch_size": "batch {}",
     "learning_rate": "rate {}",
     "backbone_rate": "backbone rate {}",
+}
+
+_OPTIMISERS = {"adamw": "AdamW", "sgd": "SGD", "own": "its own optimiser"}
+_SAMPLERS = {
+    "own": "its own sampler",
+    "passed over": "shuffled batches, as its sampler needs labels and its loss reads none",
 }
 
 
@@ -64,8 +71,25 @@ def budget_in_words(protocol: Protocol, settings: Sequence[str]) -> list[str]:
     return [_phrase(setting, _shown(getattr(protocol, setting))) for setting in stated]
 
 
+def _own_choices(stage: TrainedStage) -> list[str]:
+    phrases = [_OPTIMISERS.get(stage.optimiser, ""), _SAMPLERS.get(stage.sampler, "")]
+    if stage.warmup is not None:
+        phrases.append(f"warm-up {stage.warmup:g}")
+    if stage.loss_rate is not None and stage.learning_rate:
+        phrases.append(f"the loss's weights at {stage.loss_rate / stage.learning_rate:.3g} times the rate")
+    if stage.views > 1:
+        phrases.append(f"{stage.views} identical views" if stage.augment == "none" else f"{stage.views} views")
+    return list(filter(None, phrases))
+
+
+def own_training(row: Row) -> str:
+    """What a method chose for itself in any stage, such as "SGD, 2 views". Empty if it chose nothing."""
+    stages = [stage for record in row.records for stage in record.stages]
+    return ", ".join(dict.fromkeys(phrase for stage in stages for phrase in _own_choices(stage)))
+
+
 def training_in_words(row: Row, settings: Sequence[str]) -> str:
-    """What it used of these settings, such as "10 then 50 epochs, rate 0.001". Empty if it trained no network."""
+    """What it used of these settings, such as "10 then 50 epochs, rate 0.001", and then its own choices."""
     phrases = []
     for setting in settings:
         texts = []
@@ -76,4 +100,4 @@ def training_in_words(row: Row, settings: Sequence[str]) -> str:
             phrases.append(_phrase(setting, texts[0]))
         elif texts:
             phrases.append(_phrase(setting, " / ".join(texts)) + " by repeat")
-    return ", ".join(phrases)
+    return ", ".join(filter(None, [*phrases, own_training(row)]))

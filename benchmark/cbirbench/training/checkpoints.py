@@ -69,7 +69,6 @@ class Checkpoint:
 
 def _restore_optimiser(optimiser: Optimizer, saved: dict[str, Any], tensors: dict[str, Tensor]) -> None:
     parameters = [parameter for group in optimiser.param_groups for parameter in group["params"]]
-    of_other_types = []
     for key, tensor in tensors.items():
         if key.startswith("optimiser/"):
             _, number, name = key.split("/", 2)
@@ -77,11 +76,8 @@ def _restore_optimiser(optimiser: Optimizer, saved: dict[str, Any], tensors: dic
             if tensor.ndim and tensor.shape == parameter.shape:  # fused Adam needs it laid out as the parameter is
                 tensor = torch.empty_like(parameter, dtype=tensor.dtype).copy_(tensor)
             saved["state"].setdefault(int(number), {})[name] = tensor
-            if tensor.dtype != parameter.dtype and name != "step":
-                of_other_types.append((parameter, name, tensor))
-    optimiser.load_state_dict(saved)
-    for parameter, name, tensor in of_other_types:  # loading has cast them to the parameter's type
-        optimiser.state[parameter][name] = tensor.to(parameter.device)
+    with torch.optim.preserve_state_dtype_on_load():
+        optimiser.load_state_dict(saved)
 
 
 def _packed(values: dict[str, Any]) -> Tensor:

@@ -2,8 +2,8 @@
 
 from torch import Tensor
 
-from cbirbench import Batch, Images, Loss, Method, Outputs, RealCodes, Role, Task, hookimpl, param
-from cbirbench.nn import DeepEncoder, cosines, masked_mean, off_diagonal
+from cbirbench import Batch, Loss, Method, Outputs, hookimpl, param
+from cbirbench.nn import EmbeddingEncoder, cosines, masked_mean, off_diagonal
 
 
 class SupCon(Loss):
@@ -22,28 +22,14 @@ class SupCon(Loss):
         return masked_mean(-(log_shares * positives).sum(1) / counts.clamp(min=1), counts > 0)
 
 
-class Embedding(DeepEncoder):
-    """A deep encoder whose code is its real output."""
-
-    uses_bits = False
-    dimensions = param(128, "the length of a vector", low=1, high=65536)
-
-    def output_size(self, task: Task) -> int:
-        return self.dimensions
-
-    def encode(self, images: Images, role: Role) -> RealCodes:
-        return RealCodes(self.outputs(images))
-
-
 @hookimpl
 def register() -> list[Method]:
     return [
         Method(
             "supcon",
-            Embedding,
+            EmbeddingEncoder,
             SupCon,
             index="cosine",
-            settings={"batch_norm": False},
             summary="Supervised contrastive loss; real vectors, by cosine",
             citation="Khosla et al., Supervised Contrastive Learning, NeurIPS 2020",
             checked="pytorch-metric-learning's SupConLoss",
