@@ -2,6 +2,7 @@
 
 import math
 from functools import partial
+from multiprocessing import Pipe
 
 import numpy as np
 import pytest
@@ -15,6 +16,7 @@ from cbirbench.reports.boards import boards_of
 from cbirbench.reports.notes import all_notes
 from cbirbench.reports.plots import plots_of
 from cbirbench.results.store import Store
+from cbirbench.runner.executors import local
 from cbirbench.runner.stages import trained_stages
 from cbirbench.training import loop
 from cbirbench.training.context import RunContext
@@ -199,6 +201,16 @@ def test_the_progress_line_shows_the_loss(bench, flags, tmp_path, monkeypatch):
     ended = bench("run", "--methods", "csq", *flags)
     (record,) = Store(tmp_path / "results").records()
     assert f"csq, 64 bits: 50%, loss {record.losses[0][0]:.4g};" in ended.err
+
+
+def test_a_worker_sends_a_loss_that_came_between_two_messages(monkeypatch):
+    receiver, sender = Pipe()
+    monkeypatch.setattr(local, "_parent", sender, raising=False)
+    monkeypatch.setattr(local, "monotonic", iter([5, 5, 5, 6, 6]).__next__)
+    report = local._ReportToParent()
+    for progress in [(0.1, None), (0.2, 7.0), (0.3, None)]:
+        report(*progress)
+    assert [receiver.recv(), receiver.recv()] == [(0.1, None), (0.3, 7.0)] and not receiver.poll()
 
 
 class TwoViews(Named):

@@ -101,7 +101,7 @@ class Step:
             raise RunError(f"the {self.stage.loss.name} loss must return one number that has a gradient")
         names = self._same_names(terms)
         optimiser = self.cpu_adam or self.optimiser
-        optimiser.zero_grad()
+        (self.modules if callable(self.stage.optimiser) else optimiser).zero_grad()  # its own may leave weights out
         value.backward()
         optimiser.step()
         if not names:

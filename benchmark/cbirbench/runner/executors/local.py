@@ -20,8 +20,6 @@ from cbirbench.training.devices import choose
 
 _REPORT_SECONDS = 0.1
 _parent: Connection  # in a worker process, where its progress goes
-_last_report = 0.0
-_unsent_loss: float | None = None
 
 
 class Worker:
@@ -62,7 +60,7 @@ class ProcessWorker(Worker):
 
     def execute(self, spec: RunSpec, checkpoints: Path, report: Report) -> Outcome | Failure:
         try:
-            future = self._pool.submit(Worker(self.resources).execute, spec, checkpoints, _report_to_parent)
+            future = self._pool.submit(Worker(self.resources).execute, spec, checkpoints, _ReportToParent())
             future.add_done_callback(lambda _: self._sender.send(None))  # ends the loop below
             while (progress := self._receiver.recv()) is not None:
                 report(*progress)
@@ -91,13 +89,18 @@ def _exit_with_parent() -> None:
     os._exit(1)
 
 
-def _report_to_parent(share: float, loss: float | None) -> None:
-    global _last_report, _unsent_loss
-    if loss is not None:
-        _unsent_loss = loss
-    if monotonic() - _last_report > _REPORT_SECONDS:
-        _parent.send((share, _unsent_loss))
-        _last_report, _unsent_loss = monotonic(), None
+class _ReportToParent:
+    """One run's progress, sent now and then with the latest loss."""
+
+    sent_at = 0.0
+    loss: float | None = None
+
+    def __call__(self, share: float, loss: float | None) -> None:
+        if loss is not None:
+            self.loss = loss
+        if monotonic() - self.sent_at > _REPORT_SECONDS:
+            self.sent_at = monotonic()
+            _parent.send((share, self.loss))
 
 
 class Executor:
