@@ -47,7 +47,7 @@ def prepared(**options):
 
 def ours(context, train, encoder):
     encoder.fit(train, context)
-    return context.losses.pop()[-1]
+    return context.histories.pop().losses[-1]
 
 
 def plain(context, train, encoder, data, workers=0):

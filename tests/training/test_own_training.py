@@ -1,9 +1,11 @@
 """What a method may choose about its training: rates, warm-up, optimiser, sampler, views and named terms."""
 
 import math
+import pickle
 from functools import partial
 from multiprocessing import Pipe
 
+import cloudpickle
 import numpy as np
 import pytest
 import torch
@@ -213,6 +215,13 @@ def test_a_worker_sends_a_loss_that_came_between_two_messages(monkeypatch):
     assert [receiver.recv(), receiver.recv()] == [(0.1, None), (0.3, 7.0)] and not receiver.poll()
 
 
+def test_a_loss_that_names_both_torch_and_classes_can_be_sent_to_a_worker():
+    def proxies(task):
+        return torch.zeros(task.classes)
+
+    assert pickle.loads(cloudpickle.dumps(proxies))(cbirbench.Task(4, 3, 12, 4)).tolist() == [0, 0, 0]
+
+
 class TwoViews(Named):
     views, rate_scale = 2, 10
 
@@ -225,7 +234,11 @@ class TwoViews(Named):
 @pytest.mark.parametrize(("protocol", "views"), [("frozen", "2 identical views"), ("finetune", "2 views")])
 def test_what_a_method_chose_is_in_its_record_its_row_and_a_plot(small, tmp_path, protocol, views):
     method = Method("mine", DeepEncoder, TwoViews, settings={"warmup": 0.25, "optimiser": "sgd"})
-    options = small | {"protocol": protocol, "augment": "none" if protocol == "frozen" else "flip-turn", "precision": "float32"}
+    options = small | {
+        "protocol": protocol,
+        "augment": "none" if protocol == "frozen" else "flip-turn",
+        "precision": "float32",
+    }
     rows = cbirbench.run([method, "csq"], [8], **options).set_index("method")
     chosen = f"SGD, warm-up 0.25, the loss's weights at 10 times the rate, {views}"
     assert rows["off_budget"].to_dict() == {"mine": chosen, "csq": ""}

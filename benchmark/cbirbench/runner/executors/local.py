@@ -1,10 +1,12 @@
 """Executing runs on this machine: in this process, or in worker processes."""
 
+import copyreg
 import os
 import re
 import signal
 import sys
 from concurrent.futures import BrokenExecutor
+from importlib import import_module
 from multiprocessing import Pipe
 from multiprocessing.connection import Connection, wait
 from pathlib import Path
@@ -20,6 +22,11 @@ from cbirbench.training.devices import choose
 
 _REPORT_SECONDS = 0.1
 _parent: Connection  # in a worker process, where its progress goes
+
+# A plugin's function is sent with each submodule that its names could spell, as `torch` and `task.classes` do.
+# These two are of types of their own, which cloudpickle does not take for modules.
+for _module in (torch.classes, torch.ops):
+    copyreg.pickle(type(_module), lambda module: (import_module, (module.__name__,)))
 
 
 class Worker:
