@@ -247,13 +247,14 @@ def test_all_run_on_embeddings_with_no_training_part_and_state_their_bytes(bench
 
 
 @pytest.mark.parametrize("method", ["sign", "int8", "pq", "rabitq", "hashing-baseline"])
-def test_an_index_gives_the_distances_of_its_run(bench, small, method):
+def test_an_index_gives_the_distances_of_its_run_without_faiss(bench, small, method, monkeypatch):
     cbirbench.run([method], [32], **small)
     store, files = Store(Path("results")), sorted(small["dataset"].glob("*/*.png"))
     arrays = store.arrays(store.records()[0].inputs.key)
     index = cbirbench.create_index(REGISTRY.get("method", method).index)
     index.build(arrays.database_codes)
     assert bench("index", small["dataset"], "--from", method).status == 0
+    monkeypatch.setitem(sys.modules, "faiss", None)
     (answer,) = cbirbench.load("index").search(files[arrays.query_rows[0]], k=len(files))
     found = {small["dataset"] / match.image: match.distance for match in answer.matches}
     expected = index.distances(arrays.query_codes[:1])[0]
