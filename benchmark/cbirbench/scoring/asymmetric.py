@@ -50,9 +50,15 @@ class AsymmetricIndex(ExactIndex):
         self.panels = aligned_copy(by_byte).reshape(-1, words, 8, kernels.LANES)
 
     def distances(self, queries: RealCodes) -> np.ndarray:
-        outputs, out = _exactly_summable(queries.values), np.empty((len(queries), len(self.words)))
-        in_parallel(lambda share: kernels.distances(self.words, outputs[share], out[share]), len(out), self.words.size)
-        return out
+        outputs = aligned_copy(_exactly_summable(queries.values), kernels.QUERIES)
+        out = np.empty((len(outputs), len(self.words)))
+
+        def work(fours: slice) -> None:
+            share = slice(kernels.QUERIES * fours.start, kernels.QUERIES * fours.stop)
+            kernels.distances(self.words, outputs[share], out[share])
+
+        in_parallel(work, len(outputs) // kernels.QUERIES, kernels.QUERIES * self.words.size)
+        return out[: len(queries)]
 
     def _nearest(self, queries: RealCodes, k: int) -> tuple[np.ndarray, np.ndarray]:
         outputs, database = _exactly_summable(queries.values), (self.distinct, self.panels, self.starts, self.rows)

@@ -15,6 +15,7 @@ from numba.cpython.unsafe.numbers import trailing_zeros
 from numba.extending import intrinsic
 
 LANES = 64  # codes that are bounded at once
+QUERIES = 4  # whose distances to a code are summed at once
 # The limit is scaled to this many steps for each word. One word's bound stops at 255, which several must seldom reach.
 _STEPS_OF_ONE_WORD, _STEPS_A_WORD, _MOST_STEPS = 250, 150, 60_000
 _RESCALE_BELOW = 0.8  # of those steps
@@ -27,16 +28,23 @@ def _shuffled(builder: Any, one: Any, other: Any, places: Any) -> Any:
 
 
 def _call(builder: Any, name: str, one: Any, other: Any) -> Any:
-    function = cgutils.get_or_insert_function(builder.module, ir.FunctionType(one.type, [one.type] * 2), name)
+    suffix = "" if name.startswith("x86") else f".v{one.type.count}i{one.type.element.width}"
+    function = cgutils.get_or_insert_function(
+        builder.module, ir.FunctionType(one.type, [one.type] * 2), f"llvm.{name}{suffix}"
+    )
     return builder.call(function, [one, other])
+
+
+def _has_avx2(context: Any) -> bool:
+    return "+avx2" in context.codegen().magic_tuple()[2]
 
 
 def _looked_up(context: Any, builder: Any, table: Any, nibbles: Any) -> Any:
     """The entries of a table of 16 bytes at 64 places."""
-    if "+avx2" in context.codegen().magic_tuple()[2]:
+    if _has_avx2(context):
         twice = _shuffled(builder, table, table, range(32))
         halves = (_shuffled(builder, nibbles, nibbles, range(start, start + 32)) for start in (0, 32))
-        low, high = (_call(builder, "llvm.x86.avx2.pshuf.b", twice, half) for half in halves)
+        low, high = (_call(builder, "x86.avx2.pshuf.b", twice, half) for half in halves)
         return _shuffled(builder, low, high, range(LANES))
     found = nibbles
     for lane in map(_WHOLE, range(LANES)):
@@ -65,25 +73,26 @@ def _within(typing_context: Any, panels: Any, panel: Any, tables: Any, limit: An
                 octets = load(codes, narrow, first_byte, nibble // 2)
                 nibbles = builder.lshr(octets, narrow(4)) if nibble % 2 else builder.and_(octets, narrow(15))
                 table = load(entries, ir.VectorType(_BYTE, 16), first_table, nibble)
-                bounds = _call(builder, "llvm.uadd.sat.v64i8", bounds, _looked_up(context, builder, table, nibbles))
+                bounds = _call(builder, "uadd.sat", bounds, _looked_up(context, builder, table, nibbles))
             return bounds
 
-        def at_most_limit(bounds: Any) -> Any:
+        def excess_of(bounds: Any) -> Any:
             first = builder.insert_element(bounds, builder.trunc(args[3], bounds.type.element), _WHOLE(0))
-            limits = _shuffled(builder, first, first, [0] * LANES)
-            return builder.bitcast(builder.icmp_unsigned("<=", bounds, limits), index)
+            return _call(builder, "usub.sat", bounds, _shuffled(builder, first, first, [0] * LANES))
 
-        found = cgutils.alloca_once(builder, index)
+        # The branches meet in bytes. If they met in a mask, LLVM would take it apart bit by bit.
+        excess = cgutils.alloca_once(builder, narrow)
         with builder.if_else(builder.icmp_signed("==", words, index(1))) as (one_word, several):
             with one_word:
-                builder.store(at_most_limit(bounds_of(index(0))), found)
+                builder.store(excess_of(bounds_of(index(0))), excess)
             with several:
                 total = cgutils.alloca_once_value(builder, wide(None))
                 with cgutils.for_range(builder, words) as word:
                     more = builder.zext(bounds_of(word.index), wide)
-                    builder.store(_call(builder, "llvm.uadd.sat.v64i16", builder.load(total), more), total)
-                builder.store(at_most_limit(builder.load(total)), found)
-        return builder.load(found)
+                    builder.store(_call(builder, "uadd.sat", builder.load(total), more), total)
+                capped = _call(builder, "umin", excess_of(builder.load(total)), wide(255))
+                builder.store(builder.trunc(capped, narrow), excess)
+        return builder.bitcast(builder.icmp_unsigned("==", builder.load(excess), narrow(None)), index)
 
     return types.uint64(panels, types.int64, tables, types.int64), generate
 
@@ -105,25 +114,44 @@ def _fill_tables(outputs: np.ndarray, of_nibbles: np.ndarray, of_bytes: np.ndarr
                 of_bytes[byte, 16 * high + low] = upper + of_nibbles[2 * byte, low]
 
 
-@njit(nogil=True, cache=True, inline="always")
-def _distance(codes: np.ndarray, code: int, of_bytes: np.ndarray) -> float:
-    at, total = np.uint64, 0.0  # unsigned indices spare numba its test for negative ones
-    for word in range(codes.shape[1]):
-        bits, even, odd = codes[at(code), at(word)], 0.0, 0.0
-        for byte in range(0, 8, 2):
-            even += of_bytes[at(8 * word + byte), bits >> at(8 * byte) & at(255)]
-            odd += of_bytes[at(8 * word + byte + 1), bits >> at(8 * byte + 8) & at(255)]
-        total += even + odd
-    return total
+@intrinsic
+def _of_word(typing_context: Any, tables: Any, word: Any, bits: Any) -> Any:
+    """What a code's word adds to a distance. If `tables` has a last axis of queries, a tuple with a value for each."""
+    lanes = QUERIES if tables.ndim == 3 else 1
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        index, entry = ir.IntType(64), ir.VectorType(ir.DoubleType(), lanes)
+        entries = builder.bitcast(context.make_array(tables)(context, builder, args[0]).data, entry.as_pointer())
+        terms = []
+        for byte in range(8):
+            table = builder.gep(entries, [builder.add(builder.mul(args[1], index(8 * 256)), index(byte * 256))])
+            value = builder.and_(builder.lshr(args[2], index(8 * byte)), index(255))
+            terms.append(builder.load(builder.gep(table, [value]), align=8))
+        while len(terms) > 1:
+            terms = [*terms[2:], builder.fadd(*terms[:2])]
+        return cgutils.pack_array(builder, [builder.extract_element(terms[0], index(n)) for n in range(lanes)])
+
+    return types.UniTuple(types.float64, lanes)(tables, types.int64, types.uint64), generate
 
 
 @njit(nogil=True, cache=True)
 def distances(codes: np.ndarray, queries: np.ndarray, out: np.ndarray) -> None:
-    of_nibbles, of_bytes = np.empty((16 * codes.shape[1], 16)), np.empty((8 * codes.shape[1], 256))
-    for query in range(len(queries)):
-        _fill_tables(queries[query], of_nibbles, of_bytes)
-        for code in range(len(codes)):
-            out[query, code] = _distance(codes, code, of_bytes)
+    """Queries come in fours, whose table entries lie side by side and are summed as one vector."""
+    words = codes.shape[1]
+    of_nibbles, of_bytes = np.empty((16 * words, 16)), np.empty((8 * words, 256))
+    tables = np.empty((8 * words, 256, QUERIES))
+    for first in range(0, len(queries), QUERIES):
+        for lane in range(QUERIES):
+            _fill_tables(queries[first + lane], of_nibbles, of_bytes)
+            entries, side_by_side = of_bytes.reshape(-1), tables.reshape(-1)
+            for i in range(len(entries)):
+                side_by_side[QUERIES * i + lane] = entries[i]
+        for word in range(words):
+            for code in range(len(codes)):
+                terms = _of_word(tables, word, codes[code, word])
+                for lane in range(QUERIES):
+                    query = np.uint64(first + lane)
+                    out[query, code] = out[query, code] + terms[lane] if word else terms[lane]
 
 
 @njit(nogil=True, cache=True)
@@ -134,12 +162,12 @@ def _scale_tables(of_nibbles: np.ndarray, scale: float, out: np.ndarray) -> None
         steps[i] = np.int32(min(entries[i] * scale * (1 - 1e-9), 255.0))
 
 
-@njit(nogil=True, cache=True, inline="always")
+@njit(nogil=True, cache=True)
 def _is_after(distance: float, row: int, other_distance: float, other_row: int) -> bool:
     return (distance > other_distance) | ((distance == other_distance) & (row > other_row))
 
 
-@njit(nogil=True, cache=True, inline="always")
+@njit(nogil=True, cache=True)
 def _sink(heap: np.ndarray, rows: np.ndarray, size: int, distance: float, row: int) -> None:
     """Put an entry in place of the top of a heap whose top is its last, by distance and then by row."""
     at, parent = np.uint64, 0
@@ -186,7 +214,9 @@ def nearest(
                 candidates &= candidates - np.uint64(1)
                 if code >= len(codes):
                     break
-                distance = _distance(codes, code, of_bytes)
+                distance = 0.0
+                for word in range(words):
+                    distance += _of_word(of_bytes, word, codes[code, word])[0]
                 if distance <= heap[0]:
                     for place in range(starts[code], starts[code + 1]):
                         if not _is_after(heap[0], found[0], distance, rows[place]):
