@@ -10,6 +10,7 @@ import cbirbench
 from cbirbench import InputError
 from cbirbench.scoring.metrics import evaluate
 from cbirbench.scoring.relevance import Membership, Relevance
+from support import REPOSITORY
 
 SEEDS, RESCORED = st.integers(0, 2**32), st.sampled_from([1, 2, 9, 100])
 
@@ -82,6 +83,12 @@ def test_rescoring_every_row_gives_the_cosine_scores_without_the_own_row():
     outputs, labels = rng.normal(size=(90, 3)), rng.integers(3, size=90)
     mine, theirs = (cbirbench.score(outputs[:50], labels[:50], outputs, labels, index=n) for n in ("rescore", "cosine"))
     assert mine == pytest.approx(theirs) and mine["own_row_left_out"]
+
+
+def test_the_example_in_the_docs_works():
+    names = {}
+    exec((REPOSITORY / "docs" / "indexes.md").read_text("utf-8").split("```python")[1].split("```")[0], names)
+    assert names["scores"]["map"] == pytest.approx(0.1, abs=0.02) and names["rows"].shape == (100, 10)
 
 
 def test_the_wrong_codes_are_refused():

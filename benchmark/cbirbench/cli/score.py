@@ -19,7 +19,7 @@ def command(
         ),
     ],
     index: Annotated[
-        str | None, Option(metavar="NAME", help="For real vectors: l1, l2 or cosine. Default: Hamming distance.")
+        str | None, Option(metavar="NAME", help="l1, l2, cosine, asymmetric or rescore. Default: Hamming distance.")
     ] = None,
     cutoffs: options.Cutoffs = None,
     keep_own_row: Annotated[

@@ -39,7 +39,7 @@ class RescoringIndex(ExactIndex):
     """
 
     takes = ("paired",)
-    rescored: int
+    rescored: int = 100
 
     def prepare(self, database: PairedCodes) -> None:
         self.hamming = HammingIndex()
