@@ -48,6 +48,6 @@ def encode_for(index: Any, encoder: Encoder, images: Images, role: Role) -> Code
         raise InputError(no_outputs(f"the {encoder.name} encoder", index))
     if wants_pairs(index):
         return codes
-    if not np.array_equal(codes.unpack(), codes.vectors >= 0):  # they were changed after `sign_codes`
+    if np.where(codes.unpack(), codes.vectors < 0, codes.vectors > 0).any():  # the bits were changed after `sign_codes`
         raise InputError(no_outputs(f"the {encoder.name} encoder", index))
     return RealCodes(codes.vectors)
