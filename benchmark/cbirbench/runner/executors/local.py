@@ -26,7 +26,7 @@ _parent: Connection  # in a worker process, where its progress goes
 # A plugin's function is sent with each submodule that its names could spell, as `torch` and `task.classes` do.
 # These two are of types of their own, which cloudpickle does not take for modules.
 for _module in (torch.classes, torch.ops):
-    copyreg.pickle(type(_module), lambda module: (import_module, (module.__name__,)))
+    copyreg.pickle(type(_module), lambda module: (import_module, (module.__name__,)))  # type: ignore[arg-type, return-value]
 
 
 class Worker:
