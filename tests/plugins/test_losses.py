@@ -5,10 +5,11 @@ import math
 
 import pytest
 import torch
+from scipy import stats
 from torch import tensor
 
 from cbirbench import Batch, Outputs, Task
-from cbirbench.nn import draw_tuples
+from cbirbench.nn import SimilarityLoss, draw_tuples
 from cbirbench.registry.plugins import Registry
 
 REGISTRY = Registry()
@@ -56,6 +57,10 @@ class Case:
         self.y = tensor(SEVERAL).double() if several else torch.eye(C).double()[LABELS]
         self.batch = Batch(self.y.bool() if several else tensor(LABELS), torch.arange(B) + 3, tensor(0.5), C)
         vars(self.batch)["targets"] = self.y
+        if isinstance(self.loss, SimilarityLoss):
+            everything = torch.randn(N, 5, dtype=torch.float64)
+            self.loss.keep(everything.numpy())
+            self.pretrained = everything[self.batch.indices]
 
     def s(self, i, j):
         return float(self.y[i] @ self.y[j] > 0)
@@ -188,11 +193,54 @@ def cross_entropy(c):
     return mean(ce(c.z[i], LABELS[i]) for i in range(B))
 
 
+HALVES = [(i, i + B // 2) for i in range(B // 2)]
+
+
+def with_gradient(value, at, gradient):
+    passed = (gradient.detach() * at).sum()
+    return value.detach() + passed - passed.detach()
+
+
+def bihalf(c):
+    def bit(i, k):
+        return 1.0 if sum(c.h[j, k] > c.h[i, k] for j in range(B)) < B // 2 else -1.0
+
+    b = tensor([[bit(i, k) for k in range(K)] for i in range(B)], dtype=torch.float64, requires_grad=True)
+    error = mean((cos(b[i], b[j]) - cos(c.pretrained[i], c.pretrained[j])) ** 2 for i, j in HALVES)
+    gradient = torch.autograd.grad(error, b)[0] + 6 * (c.h - b) / (B * K)  # the authors' backward pass
+    return with_gradient(error + 3 * d(c.h, b) / (B * K), c.h, gradient)
+
+
+def sdc(c):
+    pairs = sorted(HALVES, key=lambda pair: cos(*c.pretrained[list(pair)]))
+    targets = [2 * stats.beta(5, 5).ppf((2 * rank + 1) / (2 * len(pairs))) - 1 for rank in range(len(pairs))]
+    spread = mean(abs(cos(c.h[i], c.h[j]) - target) for (i, j), target in zip(pairs, targets, strict=True))
+    return spread + mean(1 - cos(f, f.sign()) for f in c.h)
+
+
+def mdsh(c, beta=1, earlier=()):
+    def entropy(i, label):
+        e = [torch.exp(math.sqrt(K) * cos(c.h[i], centre)) for centre in c.loss.class_codes]
+        return -torch.log(e[label] / sum(e) if label == LABELS[i] else 1 - e[label] / sum(e))
+
+    bank = [*zip(c.h.detach(), LABELS, strict=True), *earlier]
+    pairs = mean(sp((1 - cos(c.h[i], u)) / 2) for i in range(B) for u, label in bank if label == LABELS[i])
+    return mean(entropy(i, label) for i in range(B) for label in range(C)) + beta * pairs + 1e-4 * q(c.h, 2)
+
+
+def hyp2(c, zeta=1 - 2 * 5 / K):  # the best linear code of 8 bits and 4 words has a distance of 5
+    to_proxies = [(cos(c.h[i], p), y) for i in range(B) for p, y in zip(c.loss.proxies, c.y[i], strict=True)]
+    proxies = mean(1 - x for x, y in to_proxies if y) + mean(plus(x - zeta) for x, y in to_proxies if not y)
+    unrelated = [(i, j) for i, j in PAIRS if c.y[i].sum() > 1 and c.y[j].sum() > 1 and not c.s(i, j)]
+    return proxies + (0.5 * mean(plus(cos(c.h[i], c.h[j]) - zeta) for i, j in unrelated) if unrelated else 0)
+
+
 LOOPS = {
     loop.__name__.replace("_", "-"): loop
     for loop in (
         *(haqdh, dsh, dpsh, hashnet, idhn, ocam, ath, qdh, dtsh, dtq),
         *(csq, orthohash, dpn, greedyhash, supcon, cross_entropy),
+        *(bihalf, sdc, mdsh, hyp2),
     )
 }
 
@@ -200,6 +248,7 @@ LOOPS = {
 def agrees(case, expected):
     torch.manual_seed(2)
     value = case.loss(Outputs(case.features, case.z, case.h), case.batch)
+    value = sum(value.values()) if isinstance(value, dict) else value
     gradients = [torch.autograd.grad(x, case.z, retain_graph=True)[0] for x in (value, expected)]
     assert value.item() == pytest.approx(expected.item(), rel=1e-7)
     assert gradients[0].abs().sum() > 0 and torch.allclose(*gradients, atol=1e-8)
@@ -224,6 +273,24 @@ def test_a_loss_agrees_with_its_loop(name, several):
 def test_haqdh_as_printed_agrees_with_its_loop():
     case = Case("haqdh", False, beta=0.6, gamma=0.5, per_bit=False)
     agrees(case, haqdh(case, 0.6, 0.5, 1))
+
+
+@pytest.mark.parametrize(("progress", "beta"), [(0.29, 0), (0.31, 1)])
+def test_mdsh_pairs_with_earlier_batches_once_its_time_has_come(progress, beta):
+    case, earlier = Case("mdsh", False), torch.randn(2, K, dtype=torch.float64)
+    case.loss(Outputs(earlier, earlier, earlier), Batch(tensor([2, 0]), tensor([0, 19]), tensor(0.0), C))
+    vars(case.batch)["progress"] = tensor(progress)
+    agrees(case, mdsh(case, beta, zip(earlier, (2, 0), strict=True)))
+
+
+def test_hyp2_repels_only_unrelated_images_that_both_have_several_labels():
+    case = Case("hyp2", True, zeta=-0.4)
+    case.loss = type(case.loss)(Task(K, 4, N, 6, True)).double()
+    rows = ["1100", "0011", "1000", "0101", "1010", "0001", "1110"]
+    case.y = tensor([[float(label) for label in row] for row in rows]).double()
+    case.batch = Batch(case.y.bool(), torch.arange(B), tensor(0.5), 4)
+    assert cos(case.h[0], case.h[1]) < -0.4 < cos(case.h[3], case.h[4])  # the two pairs that count
+    agrees(case, hyp2(case, -0.4))
 
 
 def test_supcon_agrees_with_pytorch_metric_learning():

@@ -12,6 +12,7 @@ from cbirbench.api.task import Task
 from cbirbench.authoring import fake_gpu, untrained
 from cbirbench.authoring.fake_gpu import fake
 from cbirbench.authoring.verdicts import Checks, require
+from cbirbench.nn.similarity import SimilarityLoss
 from cbirbench.training.backbone import TrainableTrunk
 from cbirbench.training.context import views_of
 from cbirbench.training.seeding import own_randomness, seed_everything
@@ -20,6 +21,13 @@ from cbirbench.training.terms import total_and_terms
 _IMAGES, _BITS, _CLASSES, _FEATURES = 12, 256, 4, 32
 _MIXED = torch.arange(_IMAGES) % _CLASSES
 _NAN_ADVICE = "Look for log(0), sqrt(0), exp of a large value, or a mean over no pairs (see cbirbench.nn.masked_mean)"
+
+
+def _built(kind: type[Loss], task: Task) -> Loss:
+    loss = kind(task)
+    if isinstance(loss, SimilarityLoss):
+        loss.keep(torch.randn(task.train_size, _FEATURES).numpy())
+    return loss
 
 
 def _batch(loss: Loss, labels: Tensor) -> Batch:
@@ -49,7 +57,7 @@ def _run_loss(kind: type[Loss], outputs: str, labels: Tensor, half: bool = False
     with own_randomness():
         seed_everything(0)
         task = Task(_BITS, _CLASSES, 300, _FEATURES, multi_label=labels.ndim == 2)
-        loss = kind(task)
+        loss = _built(kind, task)
         batch = _batch(loss, labels)
         rows = len(batch.indices)
         z = torch.randn(rows, _BITS)
@@ -71,7 +79,7 @@ def _run_loss(kind: type[Loss], outputs: str, labels: Tensor, half: bool = False
 def _on_a_fake_gpu(kind: type[Loss]) -> None:
     task = Task(_BITS, _CLASSES, 300, _FEATURES)
     with own_randomness():
-        loss = kind(task)
+        loss = _built(kind, task)
     batch = _batch(loss, _MIXED)
 
     def outputs(count: int) -> Outputs:

@@ -10,6 +10,7 @@ from cbirbench.nn.pairs import cosines, masked_mean, off_diagonal, pair_likeliho
 from cbirbench.nn.portable import average_pool, laid_out
 from cbirbench.nn.products import linear
 from cbirbench.nn.shallow import ArrayEncoder, ShallowEncoder
+from cbirbench.nn.similarity import SimilarityLoss
 from cbirbench.nn.state import load_module_state, module_state
 from cbirbench.nn.tuples import QuadrupletLoss, TupleLoss, Tuples, between, draw_tuples, from_anchor
 
@@ -24,6 +25,7 @@ __all__ = [
     "QuadrupletLoss",
     "Scheduled",
     "ShallowEncoder",
+    "SimilarityLoss",
     "Trunk",
     "TupleLoss",
     "Tuples",

@@ -16,6 +16,7 @@ from cbirbench.api.loss import Loss, Outputs, Trunk
 from cbirbench.api.task import Task
 from cbirbench.nn.layers import Attention, HashLayer
 from cbirbench.nn.products import WideLinear
+from cbirbench.nn.similarity import SimilarityLoss
 from cbirbench.nn.state import load_module_state, module_state
 from cbirbench.scoring.packing import sign_codes
 
@@ -99,6 +100,8 @@ class DeepEncoder(Encoder):
     def fit(self, train: TrainingImages, context: Context) -> None:
         self.build(context)
         self.trained_loss = self.loss(self.loss_task(context.task))
+        if isinstance(self.trained_loss, SimilarityLoss):
+            self.trained_loss.keep(train.features())
         has_own_optimiser = type(self).make_optimiser is not DeepEncoder.make_optimiser
         context.train(
             self.network,
