@@ -16,12 +16,13 @@ from cbirbench.training.extraction import Extractor
 from support import BACKBONE, picture
 
 METHODS = Registry().names("method")
-FINE_TUNED = ["haqdh", "hashnet", "ath", "dtq"]
+FINE_TUNED = ["haqdh", "hashnet", "ath", "dtq", "cibhash"]
+FROZEN = [name for name in METHODS if name != "cibhash"]
 SEEDS = 6  # with fewer, the noise between seeds is itself too uncertain
 
 
 @pytest.mark.parametrize(
-    ("protocol", "method"), [*(("finetune", name) for name in FINE_TUNED), *(("frozen", name) for name in METHODS)]
+    ("protocol", "method"), [*(("finetune", name) for name in FINE_TUNED), *(("frozen", name) for name in FROZEN)]
 )
 def test_scores_equal_the_cpus_within_seed_noise(tiny, device, tmp_path, protocol, method):
     options = tiny | {"dataset": "digits", "image_size": 32, "epochs": 3, "protocol": protocol, "repeats": SEEDS}

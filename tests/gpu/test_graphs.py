@@ -15,8 +15,8 @@ from cbirbench.results.store import Store
 from cbirbench.training.graphs import SWITCH
 from support import loss_plugin
 
-# These train the shared network. The others have stages of their own, or none.
-DEEP = [entry.value.name for entry in Registry().entries("method") if entry.value.loss]
+# These train the shared network with a loss that may be replayed.
+DEEP = [entry.value.name for entry in Registry().entries("method") if entry.value.loss and entry.value.loss.graph_safe]
 EPOCHS, STEPS_IN_AN_EPOCH, ORDINARY_STEPS = 3, 5, 3
 
 

@@ -52,7 +52,7 @@ class Case:
     def __init__(self, name, several, **values):
         torch.manual_seed(1)
         self.loss = REGISTRY.get("loss", name).configured(draws=DRAWS, **values)(Task(K, C, N, 6, several)).double()
-        self.z = torch.randn(B, K, dtype=torch.float64, requires_grad=True)
+        self.z = torch.randn(B * self.loss.views, K, dtype=torch.float64, requires_grad=True)
         self.features, self.h = torch.randn(B, 6, dtype=torch.float64), self.z.tanh()
         self.y = tensor(SEVERAL).double() if several else torch.eye(C).double()[LABELS]
         self.batch = Batch(self.y.bool() if several else tensor(LABELS), torch.arange(B) + 3, tensor(0.5), C)
@@ -235,12 +235,31 @@ def hyp2(c, zeta=1 - 2 * 5 / K):  # the best linear code of 8 bits and 4 words h
     return proxies + (0.5 * mean(plus(cos(c.h[i], c.h[j]) - zeta) for i, j in unrelated) if unrelated else 0)
 
 
+def cibhash(c):
+    rows, chances = range(len(c.z)), 1 / (1 + torch.exp(-c.z))
+    b = (chances - 0.5).sign().detach().requires_grad_()
+
+    def other(i):
+        return (i + len(rows) // 2) % len(rows)
+
+    def contrast(i):
+        e = {j: torch.exp(cos(b[i], b[j]) / 0.3) for j in rows if j != i}
+        return -torch.log(e[other(i)] / sum(e.values()))
+
+    def kl(i):
+        bits = zip(chances[i], chances[other(i)].detach(), strict=True)
+        return sum(p * torch.log(p / r) + (1 - p) * torch.log((1 - p) / (1 - r)) for p, r in bits)
+
+    total = mean(map(contrast, rows))
+    return with_gradient(total, chances, torch.autograd.grad(total, b)[0]) + 0.001 * mean(map(kl, rows))
+
+
 LOOPS = {
     loop.__name__.replace("_", "-"): loop
     for loop in (
         *(haqdh, dsh, dpsh, hashnet, idhn, ocam, ath, qdh, dtsh, dtq),
         *(csq, orthohash, dpn, greedyhash, supcon, cross_entropy),
-        *(bihalf, sdc, mdsh, hyp2),
+        *(bihalf, sdc, cibhash, mdsh, hyp2),
     )
 }
 

@@ -54,3 +54,24 @@ def test_they_learn_under_leave_one_group_out_and_other_labels_give_the_same_wei
     (table, states), (_, others) = run("true", labels), run("shuffled", rng.permutation(labels))
     assert len(table) == 2 and (table["map"] > 2 * table["chance"]).all()
     np.testing.assert_equal(states, others)
+
+
+def test_cibhash_declines_frozen(bench, flags):
+    ended = bench("run", "--methods", "cibhash", *flags)
+    assert ended.status == 2 and "--protocol finetune" in ended.err
+
+
+@pytest.mark.parametrize(
+    ("board", "used"),
+    [
+        ("none", "crop,colour:chance=0.7,grey,blur:sigma=0.8"),
+        ("flip,crop:area=0.9", "flip,crop:area=0.9,colour:chance=0.7,grey,blur:sigma=0.8"),
+    ],
+)
+def test_cibhash_adds_its_augmentations_to_the_boards_and_its_row_says_so(bench, flags, board, used):
+    options = ("--protocol", "finetune", "--epochs", 1, "--augment", board)
+    split = ("--split", "leave-one-group-out", "--group-from", r"(\d)\.png")
+    ended = bench("run", "--methods", "cibhash", "--bits", 8, *flags, *options, *split)
+    (record,) = Store(Path("results")).records()
+    assert [(stage.views, stage.augment) for stage in record.stages] == [(2, used)]
+    assert f"augmentation {used}" in " ".join(ended.out.split())

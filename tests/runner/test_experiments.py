@@ -28,7 +28,7 @@ def test_ablations_stand_side_by_side(small):
 def test_all_runs_every_method_that_does_not_decline(bench, flags):
     ended = bench("run", "--methods", "all", "--bits", "8,16", *flags, "--rank-by", "vote3-f1", "--format", "json")
     rows, everything = ended.json, {method["name"] for method in bench("list", "--format", "json").json["methods"]}
-    declined = {"dtq", "rabitq"}
+    declined = {"cibhash", "dtq", "rabitq"}
     assert everything - {row["method"] for row in rows} == declined and "dtq, 8 bits declines" in ended.err
     real = {row["method"]: row for row in rows if row["bits"] is None}
     assert set(real) == {"classifier", "int8", "pca", "pretrained", "sign", "sre-cbir", "sre-cbir-plain", "supcon"}

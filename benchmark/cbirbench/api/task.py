@@ -18,6 +18,7 @@ class Task:
     has_images: bool = True  # false with embeddings, which give one vector an image, and neither pixels nor a map
     has_map: bool = True  # false if the readout is a vector with no map of its width, such as a projection
     has_labels: bool = True  # if not, nothing trains on labels: every image that is fitted on has the label 0
+    protocol: str = ""  # "finetune", or "frozen", under which no image is augmented. Older records have neither
 
     @property
     def outputs(self) -> int:

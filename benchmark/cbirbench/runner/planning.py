@@ -77,6 +77,7 @@ class BoardPlan:
             has_map=self.weights.has_map,
             learning_rate=self.protocol.learning_rate,
             has_labels=not split.leaves_group_out,
+            protocol=self.protocol.name,
         )
         is_trial = bool(config.tune) and self.validation is None
         inputs = Inputs(

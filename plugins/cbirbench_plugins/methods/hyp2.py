@@ -14,7 +14,7 @@ def threshold(task: Task) -> float:
     def shortest_code(distance: int) -> int:
         return sum(-(-distance // 2**i) for i in range(dimension))
 
-    return 1 - 2 * max(d for d in range(bits + 1) if shortest_code(d) <= bits) / bits
+    return 1 - 2 * max((d for d in range(1, bits + 1) if shortest_code(d) <= bits), default=1) / bits
 
 
 class HyP2(Loss):
