@@ -49,7 +49,7 @@ def _trains_its_tensors(kind: type[Loss]) -> None:
         outputs.z.requires_grad_()
         return total_and_terms(loss(outputs, batch), loss)[0]
 
-    untrained.warn_of(untrained.doubts_about(partial(kind, Task(_BITS, _CLASSES, 300, _FEATURES)), run))
+    untrained.warn_of(untrained.doubts_about(partial(_built, kind, Task(_BITS, _CLASSES, 300, _FEATURES)), run))
 
 
 def _run_loss(kind: type[Loss], outputs: str, labels: Tensor, half: bool = False) -> tuple[Tensor, list[Tensor]]:
