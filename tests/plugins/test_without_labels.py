@@ -65,13 +65,13 @@ def test_cibhash_declines_frozen(bench, flags):
     ("board", "used"),
     [
         ("none", "crop,colour:chance=0.7,grey,blur:sigma=0.8"),
-        ("flip,crop:area=0.9", "flip,crop:area=0.9,colour:chance=0.7,grey,blur:sigma=0.8"),
+        ("flip,crop:area=0.9", "flip,crop:area=0.9"),
     ],
 )
-def test_cibhash_adds_its_augmentations_to_the_boards_and_its_row_says_so(bench, flags, board, used):
+def test_cibhash_keeps_the_boards_augmentation_unless_there_is_none_and_then_says_so(bench, flags, board, used):
     options = ("--protocol", "finetune", "--epochs", 1, "--augment", board)
     split = ("--split", "leave-one-group-out", "--group-from", r"(\d)\.png")
     ended = bench("run", "--methods", "cibhash", "--bits", 8, *flags, *options, *split)
     (record,) = Store(Path("results")).records()
     assert [(stage.views, stage.augment) for stage in record.stages] == [(2, used)]
-    assert f"augmentation {used}" in " ".join(ended.out.split())
+    assert board == used or f"augmentation {used}" in " ".join(ended.out.split())

@@ -10,10 +10,10 @@ from torch import Tensor, nn
 
 from cbirbench.api.codes import Codes
 from cbirbench.api.component import param, part
+from cbirbench.api.config import NO_AUGMENTATION
 from cbirbench.api.encoder import Context, Encoder, Role
 from cbirbench.api.images import Images, TrainingImages
 from cbirbench.api.loss import Loss, Outputs, Trunk
-from cbirbench.api.options import listed
 from cbirbench.api.task import Task
 from cbirbench.nn.layers import Attention, HashLayer
 from cbirbench.nn.products import WideLinear
@@ -48,12 +48,6 @@ class Network(nn.Module):
                 features = features * torch.rand_like(features).ge_(self.dropout).div_(1 - self.dropout)
             z = self.projection(features)
             return Outputs(features, z, self.hash_layer(z))
-
-
-def _with_added(augment: str, added: str) -> str:
-    """The board's augmentations, and then those of a loss that the board does not have already."""
-    present = {variant.partition(":")[0] for variant in listed(augment)}
-    return ",".join([augment, *(variant for variant in listed(added) if variant.partition(":")[0] not in present)])
 
 
 class DeepEncoder(Encoder):
@@ -120,7 +114,7 @@ class DeepEncoder(Encoder):
             weight_decay=self.weight_decay,
             warmup=self.warmup,
             optimiser=self.make_optimiser if has_own_optimiser else self.optimiser,
-            augment=_with_added(context.protocol.augment, self.trained_loss.augmentations),
+            augment=self.trained_loss.augmentations if context.protocol.augment == NO_AUGMENTATION else None,
         )
 
     def outputs(self, images: Images, which: str = "z") -> np.ndarray:

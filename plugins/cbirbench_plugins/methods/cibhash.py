@@ -24,7 +24,7 @@ class CIBHash(Loss):
     multi_label = True
     needs_labels = False
     views = 2
-    augmentations = "crop,colour:chance=0.7,grey,blur:sigma=0.8"
+    augmentations = "crop,colour:chance=0.7,grey,blur:sigma=0.8"  # for a board that has none
     temperature = param(0.3, "of the cosines", low=1e-3, tune=(0.1, 1.0))
     beta = param(0.001, "the weight of the information bottleneck", low=0, tune=(1e-5, 1e-2))
 
@@ -60,9 +60,9 @@ def register() -> list[Method]:
                 "batch norm on z",
                 "a hidden layer of 512, for 1,024",
                 "the backbone trains",
-                "the board's augmentation, for a flip, before the authors' crops, colour, grey and blur",
-                "colour changes come in a fixed order",
-                "a blur of up to 0.8 pixels, for one cut to 3 x 3",
+                "the views come from the board's augmentation",
+                "if it has none, from the authors', without flips, with colour changes in a fixed order and a "
+                "blur of up to 0.8 pixels, for one cut to 3 x 3",
             ),
         )
     ]
