@@ -96,4 +96,4 @@ def _is_8_bit_over_255(values: np.ndarray) -> bool:
     if values.dtype.kind != "f" or not (values.min() >= 0 and values.max() <= 1):
         return False
     levels = values.astype(np.float64) * 255
-    return bool(np.abs(levels - np.rint(levels)).max() < 1e-4) and levels.max() > 0.5
+    return bool(np.abs(levels - np.rint(levels)).max() < 1e-4 and levels.max() > 0.5)

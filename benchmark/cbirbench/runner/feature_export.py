@@ -47,5 +47,5 @@ def save_features(options: Mapping[str, Any], file: Path) -> None:
         with archive.open("features.npy", "w", force_zip64=True) as member:
             write_blocks(member, features.shape, features.blocks())
         with archive.open("ids.npy", "w", force_zip64=True) as member:
-            np.save(member, [data.items[row].id for row in rows], allow_pickle=False)
+            np.save(member, [data.items[row].id for row in rows.tolist()], allow_pickle=False)
     log(f"The features are in {file}. It names the images, so keep it as private as they are.")
