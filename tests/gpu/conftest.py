@@ -27,8 +27,8 @@ def cuda(device):
 
 
 @pytest.fixture(autouse=True)
-def _default_graphs(monkeypatch):
-    monkeypatch.delenv(SWITCH, raising=False)
+def _with_graphs(monkeypatch):
+    monkeypatch.setenv(SWITCH, "1")
 
 
 @pytest.fixture

@@ -110,6 +110,6 @@ def test_stain_jitter_agrees_with_scikit_image_and_leaves_blank_and_grey_images(
 
 
 def test_only_flips_are_replayed_as_cuda_graphs(monkeypatch):
-    monkeypatch.delenv(graphs.SWITCH, raising=False)
+    monkeypatch.setenv(graphs.SWITCH, "1")
     replayed = [name for name in NAMES if graphs.may_replay(augmenter(f"flip,{name}"), torch.device("cuda"))]
     assert replayed == ["flip", "flip-turn", "none"]

@@ -116,6 +116,7 @@ def test_a_resumed_run_ends_as_an_unbroken_one(options, plugin, monkeypatch):
     given = options | {"augment": "flip-turn,crop,stain,colour,grey,blur,dim", "plugin": plugin, "epochs": 2}
     cbirbench.run(["dsh"], **given, out="whole")
     epochs, real = [], loop._epoch
+    monkeypatch.setenv(graphs.SWITCH, "1")
 
     def interrupted(step, update, epoch, *rest):
         assert not graphs.may_replay(step.modules, torch.device("cuda"))

@@ -53,7 +53,7 @@ def test_a_callers_newer_precision_switches_are_restored(small):
         set_all(before)
 
 
-def test_graphs_are_on_unless_turned_off_if_every_plugin_declares_itself_safe(monkeypatch):
+def test_graphs_are_off_unless_asked_for_and_every_plugin_declares_itself_safe(monkeypatch):
     class Counting(DSH):
         """It derives from a safe loss, but says nothing itself."""
 
@@ -64,7 +64,7 @@ def test_graphs_are_on_unless_turned_off_if_every_plugin_declares_itself_safe(mo
         return graphs.may_replay(torch.nn.ModuleList(modules), CUDA)
 
     safe = torch.nn.Linear(1, 1), DSH.configured(alpha=1.0)(TASK)
-    monkeypatch.setenv("CBIRBENCH_CUDA_GRAPHS", "0")
+    monkeypatch.delenv("CBIRBENCH_CUDA_GRAPHS", raising=False)
     assert not may_replay(*safe)
-    monkeypatch.delenv("CBIRBENCH_CUDA_GRAPHS")
+    monkeypatch.setenv("CBIRBENCH_CUDA_GRAPHS", "1")
     assert may_replay(*safe) and not may_replay(*safe, Layer()) and not may_replay(Counting.configured()(TASK))

@@ -19,7 +19,7 @@ Update = Callable[..., Tensor]
 
 def may_replay(modules: nn.Module, device: torch.device) -> bool:
     """A replay skips Python code, so every module from a plugin, the loss included, must declare `graph_safe`."""
-    if device.type != "cuda" or os.environ.get(SWITCH) == "0":
+    if device.type != "cuda" or os.environ.get(SWITCH) != "1":
         return False
     backbones = [module for module in modules.modules() if isinstance(module, BackboneNetwork)]
     if not all(backbone.plugin.graph_safe for backbone in backbones):
@@ -87,7 +87,7 @@ class GraphStep:
             _release_generator()
             raise RunError(
                 f"the step could not be captured as a CUDA graph ({str(error).splitlines()[0]}). "
-                f"Run the command again with {SWITCH}=0"
+                f"Run the command again without {SWITCH}=1"
             ) from error
         return graph
 
