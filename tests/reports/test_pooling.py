@@ -51,7 +51,7 @@ def test_a_fold_for_each_patient_scores_as_the_pooled_predictions_do(small, tmp_
     row = cbirbench.run(["pretrained"], repeats=repeats, **small | {"dataset": sheet(tmp_path / "d", 3)}).iloc[0]
     patients, labels, predicted, precisions = by_hand()
     weights = np.where(patients < repeats - PATIENTS, 0.5, 1)  # a fold that ran twice counts once
-    expected = precision_recall_fscore_support(labels, predicted, sample_weight=weights)
+    expected = precision_recall_fscore_support(labels, predicted, average=None, sample_weight=weights)
     for name, values in zip(RATIOS, expected, strict=False):
         assert row[f"vote1-{name}"] == pytest.approx(values.mean()) and 0.2 < values.mean() < 0.9
         assert [row["by_class"][label][f"vote1-{name}"] for label in "abc"] == pytest.approx(values)

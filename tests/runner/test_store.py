@@ -2,6 +2,7 @@
 
 import errno
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -131,7 +132,7 @@ print(cbirbench.run([Noisy], repeats=2, jobs=2, **{options!r})["repeats"].item()
 """)
     ended = subprocess.run([sys.executable, "script.py"], capture_output=True, text=True, timeout=180)
     assert ended.stdout == "2\n", ended.stderr
-    assert "a step" in ended.stderr and "noisy, 64 bits, repeat 2: 50%; about" in ended.stderr
+    assert "a step" in ended.stderr and re.search(r"noisy, 64 bits, repeat 2: 50%, loss [\d.]+; about", ended.stderr)
 
 
 SLOW = """

@@ -88,7 +88,7 @@ def test_without_ties_it_agrees_with_scikit_learn(voters):
     index.build(vectors[60:])
     result = evaluate(index, vectors[:60], Relevance(labels[:60], labels[60:], 2), [1], detailed=True)
     predicted = KNeighborsClassifier(voters).fit(vectors[60:], labels[60:]).predict(vectors[:60])
-    expected = precision_recall_fscore_support(labels[:60], predicted)
+    expected = precision_recall_fscore_support(labels[:60], predicted, average=None)
     for metric, values in zip(("precision", "recall", "f1"), expected, strict=False):
         assert result.by_class[f"vote{voters}-{metric}"] == pytest.approx(values)
     assert result.metrics[f"vote{voters}-accuracy"] == pytest.approx((predicted == labels[:60]).mean())
