@@ -3,7 +3,7 @@
 import numpy as np
 
 from cbirbench import in_parallel
-from cbirbench_plugins.indexes.quantised import _look_up
+from cbirbench_plugins.indexes.quantised import look_up
 
 _TABLES_AT_ONCE = 4096  # 8 MB
 
@@ -31,4 +31,4 @@ class Tables:
 
     def _subtract(self, tables: np.ndarray, out: np.ndarray) -> None:
         tables = np.ascontiguousarray(tables, np.float32)  # (queries, M, 256)
-        in_parallel(lambda share: _look_up(tables[share], self.choices, out[share]), len(out), self.choices.size)
+        in_parallel(lambda share: look_up(tables[share], self.choices, out[share]), len(out), self.choices.size)

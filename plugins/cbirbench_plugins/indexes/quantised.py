@@ -7,7 +7,7 @@ from cbirbench import Codes, ExactIndex, InputError, QuantisedCodes, RealCodes, 
 
 
 @njit(nogil=True, cache=True)
-def _look_up(tables: np.ndarray, choices: np.ndarray, out: np.ndarray) -> None:
+def look_up(tables: np.ndarray, choices: np.ndarray, out: np.ndarray) -> None:
     for query in range(len(tables)):
         total = out[query]
         for book in range(len(choices)):
@@ -36,7 +36,7 @@ class Quantised(ExactIndex):
             raise InputError("The quantised index needs real vectors as its queries.")
         tables = (queries.values @ self.codewords.T).astype(np.float32).reshape(len(queries), len(self.choices), -1)
         out = np.zeros((len(queries), len(self.database)), np.float32)
-        in_parallel(lambda share: _look_up(tables[share], self.choices, out[share]), len(out), self.choices.size)
+        in_parallel(lambda share: look_up(tables[share], self.choices, out[share]), len(out), self.choices.size)
         return out
 
 

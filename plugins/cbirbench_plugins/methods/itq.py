@@ -5,6 +5,7 @@ from threadpoolctl import threadpool_limits
 
 from cbirbench import Context, Method, Rows, Task, hookimpl, param
 from cbirbench.nn import ShallowEncoder
+from cbirbench_plugins.methods._axes import most_axes, principal_axes
 
 _BLOCK = 4096
 _MOST_IN_FLOAT64 = 1 << 25  # projected values, which is 256 MB; more are kept in float32
@@ -38,18 +39,14 @@ class ITQ(ShallowEncoder):
 
     @classmethod
     def declines(cls, task: Task) -> str | None:
-        most = min(task.feature_dim, task.train_size - 1)
+        most = most_axes(task)
         if task.bits > most:
             return f"{task.train_size} images of {task.feature_dim} features have only {most} principal axes"
         return None
 
     def learn(self, features: Rows, labels: np.ndarray, context: Context) -> dict[str, np.ndarray]:
         bits, mean = context.task.bits, features.mean_row()
-        scatter = np.zeros((len(mean), len(mean)))
-        for block in features.blocks():
-            centred = block - mean
-            scatter += centred.T @ centred
-        axes = np.linalg.eigh(scatter).eigenvectors[:, ::-1][:, :bits]
+        axes = principal_axes(features, bits)
         projected = _projected(features, mean, axes)
         rotation = np.linalg.qr(np.random.default_rng(context.seed).standard_normal((bits, bits))).Q
         with threadpool_limits(1, "blas"):  # on these small products, threads mostly wait for each other
